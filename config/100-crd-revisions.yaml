@@ -3086,6 +3086,35 @@ spec:
                   wants.
                 format: int32
                 type: integer
+              diagnosis:
+                description: Diagnosis is there while something keeps a pod from serving.
+                properties:
+                  cause:
+                    description: Cause is what is wrong, as one word.
+                    type: string
+                  class:
+                    description: Class is the kind of the cause, and decides what
+                      follows from it.
+                    type: string
+                  confirmedAt:
+                    description: ConfirmedAt is when it has lasted long enough to
+                      be acted on. It may be ahead.
+                    format: date-time
+                    type: string
+                  message:
+                    description: Message says what is wrong, and the remedy.
+                    type: string
+                  since:
+                    description: Since is the first sign of it.
+                    format: date-time
+                    type: string
+                required:
+                - cause
+                - class
+                - confirmedAt
+                - message
+                - since
+                type: object
               initContainerStatuses:
                 description: InitContainerStatuses is the same for init containers.
                 items:

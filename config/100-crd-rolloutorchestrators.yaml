@@ -131,6 +131,11 @@ spec:
               progress:
                 description: Progress is what the planner remembers.
                 properties:
+                  fallback:
+                    description: |-
+                      Fallback is the Revision that LastGood took over from, and that a failure
+                      during its probation leads back to.
+                    type: string
                   full:
                     description: Full says that a pod was refused, and old pods now
                       leave first.
@@ -151,10 +156,57 @@ spec:
                       at once.
                     format: int32
                     type: integer
+                  probationSince:
+                    description: ProbationSince is when LastGood first had a ready
+                      pod in full service.
+                    format: date-time
+                    type: string
                   readyReplicas:
                     description: ReadyReplicas is the pods of the Revision that gains.
                     format: int32
                     type: integer
+                  retry:
+                    description: Retry is what is known of Target's attempts.
+                    properties:
+                      at:
+                        description: At is when the next attempt is due.
+                        format: date-time
+                        type: string
+                      cause:
+                        description: Cause is that of the last of them.
+                        type: string
+                      failures:
+                        description: Failures counts the attempts that were rolled
+                          back.
+                        format: int32
+                        type: integer
+                      outlastSeconds:
+                        description: OutlastSeconds is how long a trial pod must stay
+                          ready before it gets traffic.
+                        format: int32
+                        type: integer
+                      requested:
+                        description: Requested is the last value of the Service's
+                          annotation ebb.dev/retry-rollout.
+                        type: string
+                      spare:
+                        description: Spare says that the trial pod found room beside
+                          the good ones.
+                        type: boolean
+                      swap:
+                        description: Swap says that the next attempt may take the
+                          room of a good pod.
+                        type: boolean
+                      unmet:
+                        description: Unmet says that a check of the prerequisites
+                          has found the cause, and so can see it end.
+                        type: boolean
+                    type: object
+                  servedAt:
+                    description: ServedAt is when Target first had a ready pod in
+                      this attempt.
+                    format: date-time
+                    type: string
                   since:
                     description: Since is when the rollout last got further.
                     format: date-time
@@ -173,7 +225,7 @@ spec:
                     format: int32
                     type: integer
                   verdict:
-                    description: Verdict is why Target has failed.
+                    description: Verdict is why Target is withdrawn.
                     type: string
                 type: object
               rolloutStrategy:

@@ -93,6 +93,9 @@ const (
 	PauseRolloutAnnotation = "ebb.dev/pause-rollout"
 	// AbortRolloutAnnotation, on a Service, withdraws the Revision that it names.
 	AbortRolloutAnnotation = "ebb.dev/abort-rollout"
+	// RetryRolloutAnnotation, on a Service, has its newest Revision tried again
+	// each time that it gets a new value.
+	RetryRolloutAnnotation = "ebb.dev/retry-rollout"
 )
 
 // Annotations that the kn command writes on a template.

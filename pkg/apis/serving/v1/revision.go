@@ -88,6 +88,8 @@ type RevisionStatus struct {
 	ActualReplicas *int32 `json:"actualReplicas,omitempty"`
 	// DesiredReplicas is the number of pods that the autoscaler wants.
 	DesiredReplicas *int32 `json:"desiredReplicas,omitempty"`
+	// Diagnosis is there while something keeps a pod from serving.
+	Diagnosis *Diagnosis `json:"diagnosis,omitempty"`
 }
 
 // ContainerStatus records the image that a container is fixed to.

@@ -112,8 +112,17 @@ type RolloutProgress struct {
 	Target string `json:"target,omitempty"`
 	// LastGood is the Revision that a rollback leads to.
 	LastGood string `json:"lastGood,omitempty"`
-	// Verdict is why Target has failed.
+	// Verdict is why Target is withdrawn.
 	Verdict string `json:"verdict,omitempty"`
+	// Retry is what is known of Target's attempts.
+	Retry RolloutRetry `json:"retry,omitempty,omitzero"`
+	// ServedAt is when Target first had a ready pod in this attempt.
+	ServedAt metav1.Time `json:"servedAt,omitempty,omitzero"`
+	// Fallback is the Revision that LastGood took over from, and that a failure
+	// during its probation leads back to.
+	Fallback string `json:"fallback,omitempty"`
+	// ProbationSince is when LastGood first had a ready pod in full service.
+	ProbationSince metav1.Time `json:"probationSince,omitempty,omitzero"`
 	// ReadyReplicas is the pods of the Revision that gains.
 	ReadyReplicas int32 `json:"readyReplicas,omitempty"`
 	// TrustedReplicas is those of them that old pods may leave for.
@@ -129,6 +138,26 @@ type RolloutProgress struct {
 	// PausedAt out of PausedOf pods are new while the rollout is paused.
 	PausedAt int32 `json:"pausedAt,omitempty"`
 	PausedOf int32 `json:"pausedOf,omitempty"`
+}
+
+// RolloutRetry is what decides when, and how, a withdrawn Revision is tried again.
+type RolloutRetry struct {
+	// Failures counts the attempts that were rolled back.
+	Failures int32 `json:"failures,omitempty"`
+	// Cause is that of the last of them.
+	Cause Cause `json:"cause,omitempty"`
+	// At is when the next attempt is due.
+	At metav1.Time `json:"at,omitempty,omitzero"`
+	// OutlastSeconds is how long a trial pod must stay ready before it gets traffic.
+	OutlastSeconds int32 `json:"outlastSeconds,omitempty"`
+	// Unmet says that a check of the prerequisites has found the cause, and so can see it end.
+	Unmet bool `json:"unmet,omitempty"`
+	// Swap says that the next attempt may take the room of a good pod.
+	Swap bool `json:"swap,omitempty"`
+	// Spare says that the trial pod found room beside the good ones.
+	Spare bool `json:"spare,omitempty"`
+	// Requested is the last value of the Service's annotation ebb.dev/retry-rollout.
+	Requested string `json:"requested,omitempty"`
 }
 
 // Entry returns a Revision's part in the stage, or nil.
