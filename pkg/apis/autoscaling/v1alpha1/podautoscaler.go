@@ -112,6 +112,21 @@ const (
 	ReasonNotReady     = "NotReady"
 )
 
+// ConditionCapacityGranted is False while the Revision wants more pods than its
+// CapacityPool grants it, and absent otherwise. Ready does not depend on it. Its
+// message names no other namespace's Service.
+const ConditionCapacityGranted apis.ConditionType = "CapacityGranted"
+
+// Reasons of ConditionCapacityGranted.
+const (
+	// ReasonPoolFull waits for devices that others hold.
+	ReasonPoolFull = "PoolFull"
+	// ReasonPoolLimit is at its namespace's limit in the pool, or at its quota.
+	ReasonPoolLimit = "PoolLimit"
+	// ReasonPodTooLarge asks for more devices than any node that it may run on has.
+	ReasonPodTooLarge = "PodTooLarge"
+)
+
 var conditions = apis.NewLivingConditionSet(ConditionActive, ConditionScaleTargetInitialized, ConditionSKSReady)
 
 // IsInitialized reports whether the Revision has ever reached its initial scale.
