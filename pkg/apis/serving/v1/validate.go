@@ -18,8 +18,8 @@ import (
 	"knative.dev/pkg/kmap"
 
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling"
+	"github.com/ebb-serving/ebb/pkg/apis/internal/admit"
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
-	"github.com/ebb-serving/ebb/pkg/apis/serving/internal/admit"
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
 

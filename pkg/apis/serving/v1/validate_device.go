@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"knative.dev/pkg/apis"
 
-	"github.com/ebb-serving/ebb/pkg/apis/serving/internal/admit"
+	"github.com/ebb-serving/ebb/pkg/apis/internal/admit"
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
 

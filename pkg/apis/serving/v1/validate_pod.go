@@ -13,7 +13,7 @@ import (
 	"knative.dev/networking/pkg/apis/networking"
 	"knative.dev/pkg/apis"
 
-	"github.com/ebb-serving/ebb/pkg/apis/serving/internal/admit"
+	"github.com/ebb-serving/ebb/pkg/apis/internal/admit"
 	"github.com/ebb-serving/ebb/pkg/protocol/names"
 	"github.com/ebb-serving/ebb/pkg/settings"
 )

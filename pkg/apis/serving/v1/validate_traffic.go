@@ -6,7 +6,7 @@ import (
 	"k8s.io/utils/ptr"
 	"knative.dev/pkg/apis"
 
-	"github.com/ebb-serving/ebb/pkg/apis/serving/internal/admit"
+	"github.com/ebb-serving/ebb/pkg/apis/internal/admit"
 )
 
 func validateTraffic(traffic []TrafficTarget, ofService bool) (errs *apis.FieldError) {

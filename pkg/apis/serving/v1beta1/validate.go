@@ -11,7 +11,7 @@ import (
 	"knative.dev/pkg/apis"
 	"knative.dev/pkg/network"
 
-	"github.com/ebb-serving/ebb/pkg/apis/serving/internal/admit"
+	"github.com/ebb-serving/ebb/pkg/apis/internal/admit"
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
 

@@ -1,4 +1,4 @@
-// Package admit is what the defaulting and validation of all serving kinds share.
+// Package admit is what the defaulting and validation of all kinds share.
 package admit
 
 import (
