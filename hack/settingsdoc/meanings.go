@@ -182,6 +182,7 @@ var sections = map[string]struct {
 		"networking.knative.dev/httpOption":                  "Overrides ~http-protocol~.",
 		"ebb.dev/pause-rollout":                              "If true, a Service's rollout [stays where it is](service.md#steering-a-rollout).",
 		"ebb.dev/abort-rollout":                              "Rolls a Service back, if the value names the revision that is being rolled out.",
+		"ebb.dev/retry-rollout":                              "Has a Service's newest revision tried again at once, each time that the value changes. An abort must be removed as well.",
 		"serving.knative.dev/rollout-duration":               "Overrides ~rollout-duration~, unless the annotation is 0.",
 	}},
 }

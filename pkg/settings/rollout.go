@@ -1,6 +1,7 @@
 package settings
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -55,12 +56,20 @@ type Steering struct {
 	Paused bool
 	// Abort names the revision that is not to be rolled out.
 	Abort policy.RevisionName
+	// Retry has the newest revision tried again each time that it changes.
+	Retry string
 }
 
 // SteeringOf reads a Service's annotations. A bad one is reported and counts as unset.
 func SteeringOf(annotations map[string]string) (Steering, []Problem) {
 	return readAnnotations(annotations, readSteering)
 }
+
+// maxRetryLength bounds what the RolloutOrchestrator repeats.
+const maxRetryLength = 128
+
+var retryValue = anyText("").where(fmt.Sprintf("any text of up to %d bytes, such as the time", maxRetryLength),
+	func(value string) bool { return len(value) <= maxRetryLength })
 
 func readSteering(r *reader) Steering {
 	// A yes or no here would name no revision, and so do nothing without a word.
@@ -69,5 +78,6 @@ func readSteering(r *reader) Steering {
 	return Steering{
 		Paused: get(r, key{serving.PauseRolloutAnnotation}, false, boolean),
 		Abort:  get(r, key{serving.AbortRolloutAnnotation}, "", revision),
+		Retry:  get(r, key{serving.RetryRolloutAnnotation}, "", retryValue),
 	}
 }
