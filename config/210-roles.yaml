@@ -36,6 +36,18 @@ rules:
     resources: ["*"]
     verbs: [get, list, watch]
 ---
+# Who may read a pool may see the names of all its members with "ebb pool". A RoleBinding
+# gives nothing of this, since a pool is in no namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ebb-pool-view
+  labels: {app.kubernetes.io/name: ebb, rbac.authorization.k8s.io/aggregate-to-view: "true"}
+rules:
+  - apiGroups: [serving.ebb.dev]
+    resources: [capacitypools]
+    verbs: [get, list, watch]
+---
 # Lets Eventing, and others that resolve addresses, use a Service or Route as a sink.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -42,6 +42,10 @@ rules:
   - apiGroups: [networking.internal.knative.dev]
     resources: [serverlessservices]
     verbs: [get, list, watch]
+  # A new pool must not overlap another, and a member's Deployment starts without pods.
+  - apiGroups: [serving.ebb.dev]
+    resources: [capacitypools]
+    verbs: [list, watch]
   # Some clusters ask for the right to an owner's finalizers before a child may block its deletion.
   - apiGroups: [serving.knative.dev]
     resources:

@@ -47,6 +47,19 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  - apiGroups: [serving.ebb.dev]
+    resources: [capacitypools]
+    verbs: [list, watch]
+  - apiGroups: [serving.ebb.dev]
+    resources: [capacitypools/status]
+    verbs: [update]
+  # These say what a pool has and who may use it. None is read while there is no pool.
+  - apiGroups: [""]
+    resources: [nodes, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

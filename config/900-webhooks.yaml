@@ -25,6 +25,11 @@ webhooks:
         resources: [domainmappings]
         operations: [CREATE, UPDATE]
         scope: Namespaced
+      - apiGroups: [serving.ebb.dev]
+        apiVersions: [v1alpha1]
+        resources: [capacitypools]
+        operations: [CREATE, UPDATE]
+        scope: Cluster
     matchConditions:
       - name: not-the-controller
         expression: request.userInfo.username != 'system:serviceaccount:knative-serving:controller'
@@ -53,6 +58,11 @@ webhooks:
         resources: [domainmappings]
         operations: [CREATE, UPDATE]
         scope: Namespaced
+      - apiGroups: [serving.ebb.dev]
+        apiVersions: [v1alpha1]
+        resources: [capacitypools]
+        operations: [CREATE, UPDATE]
+        scope: Cluster
     matchConditions:
       - name: not-the-controller
         expression: request.userInfo.username != 'system:serviceaccount:knative-serving:controller'

@@ -1,6 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
+  - 100-crd-capacitypools.yaml
   - 100-crd-certificates.yaml
   - 100-crd-clusterdomainclaims.yaml
   - 100-crd-configurations.yaml

@@ -7,7 +7,7 @@ export CGO_ENABLED=0 GOFLAGS="${GOFLAGS:-} -trimpath"
 
 module=$(go list -m)
 client=$module/pkg/client
-groups=(serving/v1 serving/v1beta1 autoscaling/v1alpha1)
+groups=(serving/v1 serving/v1beta1 autoscaling/v1alpha1 pool/v1alpha1)
 apis=("${groups[@]/#/$module/pkg/apis/}")
 comma() { local IFS=,; echo "$*"; }
 

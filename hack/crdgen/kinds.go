@@ -24,6 +24,7 @@ var (
 	serving     = group{"serving.knative.dev", []string{"all", "knative", "serving"}}
 	autoscaling = group{"autoscaling.internal.knative.dev", []string{"knative-internal", "autoscaling"}}
 	networking  = group{"networking.internal.knative.dev", []string{"knative-internal", "networking"}}
+	pool        = group{"serving.ebb.dev", []string{"ebb"}}
 
 	ready         = text("Ready", `.status.conditions[?(@.type=="Ready")].status`)
 	reason        = text("Reason", `.status.conditions[?(@.type=="Ready")].reason`)
@@ -102,4 +103,13 @@ var kinds = []kind{
 		columns: []column{ready, reason},
 	},
 	{group: networking, plural: "clusterdomainclaims", shortNames: []string{"cdc"}, clusterScoped: true},
+	{
+		group: pool, plural: "capacitypools", shortNames: []string{"pool"}, clusterScoped: true,
+		columns: []column{
+			text("Resource", ".spec.resource"), text("DeviceClass", ".spec.deviceClass"),
+			integer("Capacity", ".status.capacity"), integer("Nodes", ".status.nodes"), integer("Members", ".status.members"),
+			ready, reason,
+			{Name: "Message", Type: "string", JSONPath: `.status.conditions[?(@.type=="Ready")].message`, Priority: 1},
+		},
+	},
 }

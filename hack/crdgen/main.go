@@ -58,7 +58,7 @@ func generate(k kind, from, to string) error {
 	version := &crd.Spec.Versions[0]
 	version.Subresources = &apiextv1.CustomResourceSubresources{Status: &apiextv1.CustomResourceSubresourceStatus{}}
 	version.AdditionalPrinterColumns = k.columns
-	if k.group.name == serving.name {
+	if k.group.name == serving.name || k.group.name == pool.name {
 		// kstatus takes an object without any status to be healthy.
 		status := version.Schema.OpenAPIV3Schema.Properties["status"]
 		status.Default = &apiextv1.JSON{Raw: []byte(`{"observedGeneration":0}`)}

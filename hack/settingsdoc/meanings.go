@@ -170,6 +170,7 @@ var sections = map[string]struct {
 		"autoscaling.knative.dev/activation-scale":              "The fewest pods while there is any load.",
 		"queue.sidecar.serving.knative.dev/resource-percentage": "Deprecated. Sizes the sidecar as a share of the serving container, within fixed bounds.",
 		"features.knative.dev/http-full-duplex":                 "Lets an HTTP/1 application answer while it is still reading the request.",
+		"ebb.dev/pool-priority":                                 "Orders the revisions of one namespace in a [CapacityPool](capacitypool.md), higher first. Between namespaces only shares count.",
 		"ebb.dev/backlog-scaling":                               "Overrides ~backlog-scaling~.",
 		"ebb.dev/reuse-connections":                             "If false, each request gets a new connection to the application. The default is true.",
 		"ebb.dev/queue-depth":                                   "The most requests that may wait for the revision in one activator. The default is 10,000, but [the activator's memory](limits.md#requests) can stop the queue sooner.",

@@ -22,6 +22,8 @@ type Scaling struct {
 	Target     float64
 	Window     time.Duration
 	Subsetting Subsetting
+	// PoolPriority orders the revisions of one namespace in a CapacityPool, higher first.
+	PoolPriority int32
 }
 
 const rpsUtilization = 0.7
@@ -45,6 +47,7 @@ var (
 	delayValue       = seconds(0, time.Hour)
 	retentionValue   = duration(0, time.Hour)
 	activationValue  = whole[int32](2, unbounded)
+	priorityValue    = whole[int32](-1_000_000, 1_000_000)
 	deadlineValue    = seconds(0, forever)
 	aggregationValue = oneOf("linear", "weighted-exponential", "weightedExponential")
 	kpaMetricValue   = oneOf(autoscaling.Concurrency, autoscaling.RPS)
@@ -64,6 +67,8 @@ func (s *Snapshot) readScaling(r *reader, containerConcurrency int64) Scaling {
 		Target:     get(r, key{autoscaling.TargetAnnotation}, 0, targetValue),
 		Window:     get(r, key{autoscaling.WindowAnnotation}, 0, windowValue),
 		Subsetting: get(r, key{autoscaling.ActivatorSubsettingAnnotation}, a.ActivatorSubsetting, subsettingValue),
+
+		PoolPriority: get(r, key{autoscaling.PoolPriorityAnnotation}, 0, priorityValue),
 	}
 	p := policy.Scaling{
 		BurstCapacity:    get(r, burstKey, a.BurstCapacity, burstValue),

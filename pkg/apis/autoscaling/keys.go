@@ -36,6 +36,10 @@ const (
 	BacklogScalingAnnotation      = "ebb.dev/backlog-scaling"
 )
 
+// PoolPriorityAnnotation orders the revisions of one namespace in a CapacityPool. It is
+// an integer, and the higher goes first.
+const PoolPriorityAnnotation = "ebb.dev/pool-priority"
+
 // DemandAnnotation is the number of concurrent requests that a ServerlessService's
 // activators should be able to carry.
 const DemandAnnotation = "ebb.dev/demand"
@@ -50,7 +54,8 @@ const (
 // IsScalingKey reports whether an annotation steers scaling. Those never reach
 // a revision's pods, so editing one restarts nothing.
 func IsScalingKey(key string) bool {
-	return strings.HasPrefix(key, GroupName) || key == ActivatorSubsettingAnnotation || key == BacklogScalingAnnotation
+	return strings.HasPrefix(key, GroupName) || key == ActivatorSubsettingAnnotation || key == BacklogScalingAnnotation ||
+		key == PoolPriorityAnnotation
 }
 
 // Class names the controller that scales a revision.

@@ -27,6 +27,7 @@ import (
 	"knative.dev/pkg/webhook/resourcesemantics/defaulting"
 	"knative.dev/pkg/webhook/resourcesemantics/validation"
 
+	poolv1alpha1 "github.com/ebb-serving/ebb/pkg/apis/pool/v1alpha1"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/apis/serving/v1beta1"
 	"github.com/ebb-serving/ebb/pkg/kube/daemon"
@@ -48,7 +49,8 @@ var kinds = map[schema.GroupVersionKind]resourcesemantics.GenericCRD{
 	v1.SchemeGroupVersion.WithKind("Revision"):      &v1.Revision{},
 	v1.SchemeGroupVersion.WithKind("Route"):         &v1.Route{},
 
-	v1beta1.SchemeGroupVersion.WithKind("DomainMapping"): &v1beta1.DomainMapping{},
+	v1beta1.SchemeGroupVersion.WithKind("DomainMapping"):     &v1beta1.DomainMapping{},
+	poolv1alpha1.SchemeGroupVersion.WithKind("CapacityPool"): &poolv1alpha1.CapacityPool{},
 }
 
 // NewObject returns an empty one, or nil for a kind that no webhook is called for.
@@ -101,9 +103,12 @@ func Serve(ctx context.Context, d *daemon.Daemon, certs *Certificates) error {
 // get some that are never started. It returns the context that holds them too.
 func newControllers(ctx context.Context, d *daemon.Daemon) (context.Context, []any) {
 	checkPod := validation.NewCallback(podCheck{d.Kube.CoreV1()}.admit, webhook.Create, webhook.Update)
+	checkOverlap := validation.NewCallback(overlapCheck{d.Ebb}.admit, webhook.Create, webhook.Update)
 	callbacks := map[schema.GroupVersionKind]validation.Callback{
 		v1.SchemeGroupVersion.WithKind("Service"):       checkPod,
 		v1.SchemeGroupVersion.WithKind("Configuration"): checkPod,
+
+		poolv1alpha1.SchemeGroupVersion.WithKind("CapacityPool"): checkOverlap,
 	}
 	idle := informers.NewSharedInformerFactory(d.Kube, 0)
 	ctx = context.WithValue(ctx, kubeclient.Key{}, d.Kube)

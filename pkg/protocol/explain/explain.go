@@ -58,4 +58,7 @@ type Answer struct {
 	WindowSeconds int64         `json:"windowSeconds"`
 	Requests      int64         `json:"requests"`
 	Failures      load.Failures `json:"failures"`
+
+	// Member is set for a revision in a CapacityPool. Pods is then what it asks the pool for.
+	Member *Member `json:"member,omitempty"`
 }

@@ -7,6 +7,7 @@ import (
 	http "net/http"
 
 	autoscalingv1alpha1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/autoscaling/v1alpha1"
+	poolv1alpha1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/pool/v1alpha1"
 	servingv1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/serving/v1"
 	servingv1beta1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/serving/v1beta1"
 	discovery "k8s.io/client-go/discovery"
@@ -17,6 +18,7 @@ import (
 type Interface interface {
 	Discovery() discovery.DiscoveryInterface
 	AutoscalingV1alpha1() autoscalingv1alpha1.AutoscalingV1alpha1Interface
+	PoolV1alpha1() poolv1alpha1.PoolV1alpha1Interface
 	ServingV1() servingv1.ServingV1Interface
 	ServingV1beta1() servingv1beta1.ServingV1beta1Interface
 }
@@ -25,6 +27,7 @@ type Interface interface {
 type Clientset struct {
 	*discovery.DiscoveryClient
 	autoscalingV1alpha1 *autoscalingv1alpha1.AutoscalingV1alpha1Client
+	poolV1alpha1        *poolv1alpha1.PoolV1alpha1Client
 	servingV1           *servingv1.ServingV1Client
 	servingV1beta1      *servingv1beta1.ServingV1beta1Client
 }
@@ -32,6 +35,11 @@ type Clientset struct {
 // AutoscalingV1alpha1 retrieves the AutoscalingV1alpha1Client
 func (c *Clientset) AutoscalingV1alpha1() autoscalingv1alpha1.AutoscalingV1alpha1Interface {
 	return c.autoscalingV1alpha1
+}
+
+// PoolV1alpha1 retrieves the PoolV1alpha1Client
+func (c *Clientset) PoolV1alpha1() poolv1alpha1.PoolV1alpha1Interface {
+	return c.poolV1alpha1
 }
 
 // ServingV1 retrieves the ServingV1Client
@@ -92,6 +100,10 @@ func NewForConfigAndClient(c *rest.Config, httpClient *http.Client) (*Clientset,
 	if err != nil {
 		return nil, err
 	}
+	cs.poolV1alpha1, err = poolv1alpha1.NewForConfigAndClient(&configShallowCopy, httpClient)
+	if err != nil {
+		return nil, err
+	}
 	cs.servingV1, err = servingv1.NewForConfigAndClient(&configShallowCopy, httpClient)
 	if err != nil {
 		return nil, err
@@ -122,6 +134,7 @@ func NewForConfigOrDie(c *rest.Config) *Clientset {
 func New(c rest.Interface) *Clientset {
 	var cs Clientset
 	cs.autoscalingV1alpha1 = autoscalingv1alpha1.New(c)
+	cs.poolV1alpha1 = poolv1alpha1.New(c)
 	cs.servingV1 = servingv1.New(c)
 	cs.servingV1beta1 = servingv1beta1.New(c)
 

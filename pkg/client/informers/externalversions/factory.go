@@ -11,6 +11,7 @@ import (
 	versioned "github.com/ebb-serving/ebb/pkg/client/clientset/versioned"
 	autoscaling "github.com/ebb-serving/ebb/pkg/client/informers/externalversions/autoscaling"
 	internalinterfaces "github.com/ebb-serving/ebb/pkg/client/informers/externalversions/internalinterfaces"
+	pool "github.com/ebb-serving/ebb/pkg/client/informers/externalversions/pool"
 	serving "github.com/ebb-serving/ebb/pkg/client/informers/externalversions/serving"
 	v1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	runtime "k8s.io/apimachinery/pkg/runtime"
@@ -311,11 +312,16 @@ type SharedInformerFactory interface {
 	InformerFor(obj runtime.Object, newFunc internalinterfaces.NewInformerFunc) cache.SharedIndexInformer
 
 	Autoscaling() autoscaling.Interface
+	Pool() pool.Interface
 	Serving() serving.Interface
 }
 
 func (f *sharedInformerFactory) Autoscaling() autoscaling.Interface {
 	return autoscaling.New(f, f.namespace, f.tweakListOptions)
+}
+
+func (f *sharedInformerFactory) Pool() pool.Interface {
+	return pool.New(f, f.namespace, f.tweakListOptions)
 }
 
 func (f *sharedInformerFactory) Serving() serving.Interface {

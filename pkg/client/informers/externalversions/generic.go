@@ -6,6 +6,7 @@ import (
 	fmt "fmt"
 
 	v1alpha1 "github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
+	poolv1alpha1 "github.com/ebb-serving/ebb/pkg/apis/pool/v1alpha1"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	v1beta1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1beta1"
 	schema "k8s.io/apimachinery/pkg/runtime/schema"
@@ -41,6 +42,10 @@ func (f *sharedInformerFactory) ForResource(resource schema.GroupVersionResource
 	// Group=autoscaling.internal.knative.dev, Version=v1alpha1
 	case v1alpha1.SchemeGroupVersion.WithResource("podautoscalers"):
 		return &genericInformer{resource: resource.GroupResource(), informer: f.Autoscaling().V1alpha1().PodAutoscalers().Informer()}, nil
+
+		// Group=serving.ebb.dev, Version=v1alpha1
+	case poolv1alpha1.SchemeGroupVersion.WithResource("capacitypools"):
+		return &genericInformer{resource: resource.GroupResource(), informer: f.Pool().V1alpha1().CapacityPools().Informer()}, nil
 
 		// Group=serving.knative.dev, Version=v1
 	case v1.SchemeGroupVersion.WithResource("configurations"):

@@ -6,6 +6,8 @@ import (
 	clientset "github.com/ebb-serving/ebb/pkg/client/clientset/versioned"
 	autoscalingv1alpha1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/autoscaling/v1alpha1"
 	fakeautoscalingv1alpha1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/autoscaling/v1alpha1/fake"
+	poolv1alpha1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/pool/v1alpha1"
+	fakepoolv1alpha1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/pool/v1alpha1/fake"
 	servingv1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/serving/v1"
 	fakeservingv1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/serving/v1/fake"
 	servingv1beta1 "github.com/ebb-serving/ebb/pkg/client/clientset/versioned/typed/serving/v1beta1"
@@ -86,6 +88,11 @@ var (
 // AutoscalingV1alpha1 retrieves the AutoscalingV1alpha1Client
 func (c *Clientset) AutoscalingV1alpha1() autoscalingv1alpha1.AutoscalingV1alpha1Interface {
 	return &fakeautoscalingv1alpha1.FakeAutoscalingV1alpha1{Fake: &c.Fake}
+}
+
+// PoolV1alpha1 retrieves the PoolV1alpha1Client
+func (c *Clientset) PoolV1alpha1() poolv1alpha1.PoolV1alpha1Interface {
+	return &fakepoolv1alpha1.FakePoolV1alpha1{Fake: &c.Fake}
 }
 
 // ServingV1 retrieves the ServingV1Client

@@ -4,6 +4,7 @@ package scheme
 
 import (
 	autoscalingv1alpha1 "github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
+	poolv1alpha1 "github.com/ebb-serving/ebb/pkg/apis/pool/v1alpha1"
 	servingv1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	servingv1beta1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1beta1"
 	v1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,6 +19,7 @@ var Codecs = serializer.NewCodecFactory(Scheme)
 var ParameterCodec = runtime.NewParameterCodec(Scheme)
 var localSchemeBuilder = runtime.SchemeBuilder{
 	autoscalingv1alpha1.AddToScheme,
+	poolv1alpha1.AddToScheme,
 	servingv1.AddToScheme,
 	servingv1beta1.AddToScheme,
 }
