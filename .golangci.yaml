@@ -97,6 +97,7 @@ linters:
           files:
             - "**/pkg/autoscaler/scaling/**"
             - "**/pkg/controller/revision/diagnosis/**"
+            - "**/pkg/controller/revision/preflight/prerequisite/**"
             - "**/pkg/controller/revision/upgrade/**"
             - "**/pkg/controller/rollout/budget/**"
             - "**/pkg/controller/rollout/planner/**"
@@ -146,7 +147,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path-except: ^pkg/(autoscaler/scaling|controller/(revision/(diagnosis|upgrade)|rollout/(budget|planner)|serverlessservice/subset)|settings/policy)/
+        path-except: ^pkg/(autoscaler/scaling|controller/(revision/(diagnosis|preflight/prerequisite|upgrade)|rollout/(budget|planner)|serverlessservice/subset)|settings/policy)/
       # Tests and tools run programs and open files that they name themselves.
       - linters: [gosec]
         path: (_test\.go$|^test/|^hack/)

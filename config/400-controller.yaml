@@ -85,7 +85,13 @@ rules:
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list, watch]
-  # A revision waits for the claims and templates that it names, and for their classes.
+  # An update waits for the objects that its pods name, and for their classes and drivers.
+  - apiGroups: [""]
+    resources: [configmaps, persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csidrivers]
+    verbs: [get]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
     verbs: [get]
@@ -100,10 +106,17 @@ rules:
   - apiGroups: [""]
     resources: [serviceaccounts, secrets]
     verbs: [get]
-  # Only in dry runs, to check the pod of a Service that is itself in a dry run.
+  # Dry runs check a revision's pod. The only real pods are those that pull its images before a swap.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create]
+    verbs: [create, delete]
+  # The pod of a dry run names its ReplicaSet. LimitRanges say what a pod would count for in a quota.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

@@ -30,7 +30,7 @@ var patterns = []struct {
 	{regexp.MustCompile(`^kubernetes\.podspec-volumes-`), "Admits volumes of that type."},
 	{regexp.MustCompile(`^kubernetes\.podspec-`), "Admits the pod field of that name."},
 	{regexp.MustCompile(`^(?:autoscaling\.knative|ebb|serving\.knative|networking\.knative)\.dev/` +
-		`(min-scale|max-scale|initial-scale|target-burst-capacity|panic-.*|scale-.*|activator-.*|progress-deadline|rescale-in-place|when-full|max-error-percent)$`), "Overrides ~$1~."},
+		`(min-scale|max-scale|initial-scale|target-burst-capacity|panic-.*|scale-.*|activator-.*|progress-deadline|rescale-in-place|when-full|check-prerequisites|pull-before-swap|max-error-percent)$`), "Overrides ~$1~."},
 	{regexp.MustCompile(`^rollout\.knative\.dev/(.*)$`), "Overrides ~$1~."},
 }
 
@@ -157,6 +157,8 @@ var sections = map[string]struct {
 		"stage-rollout-timeout-minutes": "How long a stage may take before it is reported as overdue. A new revision that has all the traffic and no capacity for its first pod is rolled back after this time.",
 		"when-full":                     "What a rollout under ~availability~ does when the cluster has no capacity for a new pod. With ~wait~ it waits, and with ~swap~ old pods leave first.",
 		"max-error-percent":             "A new revision is rolled back if a larger share of its answers than this are 5xx. The check is off by default.",
+		"check-prerequisites":           "Whether a good pod is kept until [what a new pod needs](../concepts/rollouts.md#checks-before-a-swap) is there. Turn it off for a template that the check holds back wrongly.",
+		"pull-before-swap":              "Whether a good pod is kept until the new images are [on its node](../concepts/rollouts.md#checks-before-a-swap).",
 		"pod-replacement-limit":         "How many revisions may be in a [sidecar upgrade](../concepts/rollouts.md#sidecar-upgrades) at once. With 0, no further upgrade starts.",
 	}},
 	"config-tracing": {about: "Ebb reads no key of this ConfigMap, and does not ship it. Any key in it draws a warning."},

@@ -33,6 +33,8 @@ func readRollout(r *reader, base Rollout, theirs, ours string) Rollout {
 			StageTimeout:    time.Duration(minutes) * time.Minute,
 			WhenFull:        get(r, key{ours + "when-full"}, p.WhenFull, oneOf(policy.Wait, policy.Swap)),
 			MaxErrorPercent: get(r, key{ours + "max-error-percent"}, p.MaxErrorPercent, orDisabled(percent(0, 100))),
+			SkipChecks:      !get(r, key{ours + "check-prerequisites"}, !p.SkipChecks, boolean),
+			SkipPull:        !get(r, key{ours + "pull-before-swap"}, !p.SkipPull, boolean),
 		},
 	}
 }

@@ -83,11 +83,13 @@ const (
 
 // Annotations that steer rollouts.
 const (
-	// RolloutAnnotationPrefix, WhenFullAnnotation and MaxErrorPercentAnnotation
-	// are for a template or Revision, and override config-rolloutorchestrator.
-	RolloutAnnotationPrefix   = "rollout.knative.dev/"
-	WhenFullAnnotation        = "ebb.dev/when-full"
-	MaxErrorPercentAnnotation = "ebb.dev/max-error-percent"
+	// RolloutAnnotationPrefix and the annotations beside it are for a template or
+	// Revision, and override config-rolloutorchestrator.
+	RolloutAnnotationPrefix      = "rollout.knative.dev/"
+	WhenFullAnnotation           = "ebb.dev/when-full"
+	MaxErrorPercentAnnotation    = "ebb.dev/max-error-percent"
+	CheckPrerequisitesAnnotation = "ebb.dev/check-prerequisites"
+	PullBeforeSwapAnnotation     = "ebb.dev/pull-before-swap"
 
 	// PauseRolloutAnnotation, on a Service, holds its rollout while it is true.
 	PauseRolloutAnnotation = "ebb.dev/pause-rollout"
@@ -109,7 +111,8 @@ const (
 
 // IsRolloutKey reports whether an annotation says how a Revision is rolled out.
 func IsRolloutKey(key string) bool {
-	return strings.HasPrefix(key, RolloutAnnotationPrefix) || key == WhenFullAnnotation || key == MaxErrorPercentAnnotation
+	return strings.HasPrefix(key, RolloutAnnotationPrefix) || key == WhenFullAnnotation || key == MaxErrorPercentAnnotation ||
+		key == CheckPrerequisitesAnnotation || key == PullBeforeSwapAnnotation
 }
 
 // IsRecordedKey reports whether a Revision's label or annotation is one that Ebb or

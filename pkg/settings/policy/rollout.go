@@ -37,4 +37,8 @@ type Rollout struct {
 	// MaxErrorPercent, unless nil, is the share of 5xx answers above which the new
 	// revision has failed.
 	MaxErrorPercent *float64
+	// SkipChecks has a good pod given up without a check of what a new one needs.
+	SkipChecks bool
+	// SkipPull has a good pod given up before the new images are on its node.
+	SkipPull bool
 }
