@@ -51,6 +51,9 @@ const (
 	StartTimeAnnotation   = "ebb.dev/start-time"
 )
 
+// PoolAnnotation, in a PodAutoscaler's status, names the CapacityPool that the revision is a member of.
+const PoolAnnotation = "ebb.dev/pool"
+
 // IsScalingKey reports whether an annotation steers scaling. Those never reach
 // a revision's pods, so editing one restarts nothing.
 func IsScalingKey(key string) bool {

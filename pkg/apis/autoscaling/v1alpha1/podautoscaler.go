@@ -110,6 +110,8 @@ const (
 	ReasonNotOwned     = "NotOwned"
 	ReasonFailedCreate = "FailedCreate"
 	ReasonNotReady     = "NotReady"
+	// ReasonAwaitingGrant is ReasonQueued before the Revision's CapacityPool has granted it a pod.
+	ReasonAwaitingGrant = "AwaitingGrant"
 )
 
 // ConditionCapacityGranted is False while the Revision wants more pods than its
@@ -121,6 +123,8 @@ const ConditionCapacityGranted apis.ConditionType = "CapacityGranted"
 const (
 	// ReasonPoolFull waits for devices that others hold.
 	ReasonPoolFull = "PoolFull"
+	// ReasonPoolDraining has been promised devices, whose pods are ending.
+	ReasonPoolDraining = "PoolDraining"
 	// ReasonPoolLimit is at its namespace's limit in the pool, or at its quota.
 	ReasonPoolLimit = "PoolLimit"
 	// ReasonPodTooLarge asks for more devices than any node that it may run on has.
