@@ -109,7 +109,7 @@ rules:
   # Dry runs check a revision's pod. The only real pods are those that pull its images before a swap.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, delete]
+    verbs: [get, create, delete]
   # The pod of a dry run names its ReplicaSet. LimitRanges say what a pod would count for in a quota.
   - apiGroups: [apps]
     resources: [replicasets]
