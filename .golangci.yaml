@@ -95,6 +95,7 @@ linters:
         pure:
           # The exclusion for forbidigo, below, lists the same packages.
           files:
+            - "**/pkg/autoscaler/allocator/**"
             - "**/pkg/autoscaler/scaling/**"
             - "**/pkg/controller/revision/diagnosis/**"
             - "**/pkg/controller/revision/preflight/prerequisite/**"
@@ -147,7 +148,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - linters: [forbidigo]
-        path-except: ^pkg/(autoscaler/scaling|controller/(revision/(diagnosis|preflight/prerequisite|upgrade)|rollout/(budget|planner)|serverlessservice/subset)|settings/policy)/
+        path-except: ^pkg/(autoscaler/(allocator|scaling)|controller/(revision/(diagnosis|preflight/prerequisite|upgrade)|rollout/(budget|planner)|serverlessservice/subset)|settings/policy)/
       # Tests and tools run programs and open files that they name themselves.
       - linters: [gosec]
         path: (_test\.go$|^test/|^hack/)

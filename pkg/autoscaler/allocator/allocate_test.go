@@ -1,0 +1,278 @@
+package allocator
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+var epoch = time.Unix(1<<30, 0)
+
+// model returns a member of one device a pod. Its name may begin with a namespace and a slash.
+// Each pod is written "state" or "state@node": idle, busy, fresh (idle and just ready), starting,
+// failing, pending, leaving or draining (leaving and busy). It wants the pods that it has.
+func model(name string, pods ...string) Member {
+	namespace, short, found := strings.Cut(name, "/")
+	if !found {
+		namespace, short = "ns", name
+	}
+	m := Member{Key: Key{namespace, short}, Devices: 1, Demand: Demand{Max: 100, Requests: 1}}
+	for i, text := range pods {
+		state, on, found := strings.Cut(text, "@")
+		if !found {
+			on = "n0"
+		}
+		p := Pod{Name: PodName(fmt.Sprint(short, i)), Node: NodeName(on), Since: epoch.Add(-time.Hour)}
+		p.Phase = map[string]Phase{
+			"idle": Ready, "busy": Ready, "fresh": Ready, "starting": Starting, "failing": Failing, "pending": Pending, "leaving": Leaving, "draining": Leaving,
+		}[state]
+		switch state {
+		case "busy", "draining":
+			p.Busyness = 2
+			m.InFlight++
+		case "fresh":
+			p.Since = epoch.Add(-10 * time.Second)
+		case "pending":
+			p.Node = ""
+		}
+		if p.Phase != Leaving {
+			m.Replicas++
+		}
+		m.Pods = append(m.Pods, p)
+	}
+	m.Wanted, m.Needed = m.Replicas, m.Replicas
+	return m
+}
+
+func (m Member) with(change func(*Member)) Member { change(&m); return m }
+
+// waiting adds requests that wait, and has the member need so many pods.
+func (m Member) waiting(requests int, pods int32) Member {
+	m.Waiting, m.InFlight, m.Wanted, m.Needed = requests, m.InFlight+requests, pods, pods
+	return m
+}
+
+func (m Member) warm() Member               { m.Wanted, m.Needed = 0, 0; return m }
+func (m Member) firstStart() Member         { m.Wanted, m.Required, m.Requests = 1, 1, 0; return m }
+func (m Member) size(devices int32) Member  { m.Devices = devices; return m }
+func (m Member) priority(p int32) Member    { m.Priority = p; return m }
+func (m Member) called(n float64) Member    { m.Requests = n; return m }
+func (m Member) on(node NodeName) Member    { m.Nodes = sets.New(node); return m }
+func (m Member) minScale(pods int32) Member { m.Min, m.Wanted = pods, max(m.Wanted, pods); return m }
+func (m Member) replacing(s string) Member  { m.Service, m.Replacing = s, true; return m }
+func (m Member) atMost(pods int32) Member   { m.Max = pods; return m }
+
+func pool(devices []int32, members ...Member) Snapshot {
+	s := Snapshot{Now: epoch, Members: members, Policy: Policy{KeepWarm: time.Hour, MinResidency: 30 * time.Second, MaxWait: 2 * time.Minute}}
+	for i, n := range devices {
+		s.Nodes = append(s.Nodes, Node{Name: NodeName(fmt.Sprint("n", i)), Devices: n})
+	}
+	return s
+}
+
+func (s Snapshot) with(change func(*Snapshot)) Snapshot { change(&s); return s }
+func (s Snapshot) capacity(n int32) Snapshot            { s.Policy.Capacity = &n; return s }
+func (s Snapshot) shares(m map[string]Share) Snapshot   { s.Policy.Shares = m; return s }
+
+// after allocates, and returns the same Snapshot at a later time with the memory of that.
+func (s Snapshot) after(d time.Duration) Snapshot {
+	grants := Allocate(s).Grants
+	s.Members, s.Now = slices.Clone(s.Members), s.Now.Add(d)
+	for i := range s.Members {
+		s.Members[i].Memory = grants[i].Memory
+	}
+	return s
+}
+
+// then changes what members there are, and keeps their memory.
+func (s Snapshot) then(members ...Member) Snapshot {
+	for i := range min(len(members), len(s.Members)) {
+		members[i].Memory = s.Members[i].Memory
+	}
+	s.Members = members
+	return s
+}
+
+// describe gives each member as "name=pods", with its removals and its wait, and then the displacements.
+func describe(s Snapshot, a Allocation) string {
+	var words []string
+	for i, g := range a.Grants {
+		text := fmt.Sprintf("%s=%d", s.Members[i].Key.Name, g.Pods)
+		for _, name := range g.Remove {
+			text += "-" + string(name)
+		}
+		if g.Wait.Reason != "" {
+			text += "(" + string(g.Wait.Reason)
+			for _, key := range g.Wait.Behind {
+				text += " " + key.Name
+			}
+			text += ")"
+		}
+		words = append(words, text)
+	}
+	for _, d := range a.Displacements {
+		words = append(words, fmt.Sprintf("%s>%s:%s", d.Pod, d.For.Name, d.Reason))
+	}
+	return strings.Join(words, " ")
+}
+
+type rule struct {
+	name string
+	in   Snapshot
+	want string
+}
+
+func checkRules(t *testing.T, rules []rule) {
+	t.Helper()
+	for _, r := range rules {
+		if diff := cmp.Diff(r.want, describe(r.in, Allocate(r.in))); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", r.name, diff)
+		}
+	}
+}
+
+var one, two, four = []int32{1}, []int32{2}, []int32{4}
+
+func TestOrderOfService(t *testing.T) {
+	w := model("w").waiting(1, 1)
+	checkRules(t, []rule{
+		{"free room is granted", pool(two, model("a", "idle"), w), "a=1 w=1"},
+		{"min-scale comes before a first pod", pool(one, w, model("z").minScale(1)), "w=0(Queued z) z=1"},
+		{"a first pod comes before a further one", pool(two, model("a", "busy").waiting(9, 2), w), "a=1(Queued w) w=1"},
+		{"a further pod comes before a first start", pool(two, model("a").firstStart(), model("b", "busy").waiting(9, 2)), "a=0(Busy b) b=2"},
+		{"a first start comes before a warm pod", pool(one, model("a", "idle").warm(), model("b").firstStart()), "a=0-a0 b=0(Draining a) a0>b:FirstStart"},
+		{"a displaced revision stays down until it is called", pool(one, model("a").waiting(0, 1)), "a=0"},
+		{"priority orders a namespace", pool(one, model("a").waiting(1, 1), w.priority(1)), "a=0(Queued w) w=1"},
+		{"priority counts for nothing in another", pool(one, model("a/a").waiting(1, 1), w.priority(1)), "a=1 w=0(Queued a)"},
+		{"a busy pod stays", pool(one, model("a", "busy"), w), "a=1 w=0(Busy a)"},
+		{"until maxWait", pool(one, model("a", "busy"), w).after(2 * time.Minute), "a=0-a0 w=0(Draining a) a0>w:Turn"},
+		{"or for a higher priority", pool(one, model("a", "busy"), w.priority(1)), "a=0-a0 w=0(Draining a) a0>w:FirstPod"},
+		{"a further busy pod yields to a first", pool(two, model("a", "busy", "busy"), w), "a=1-a0(Queued w) w=0(Draining a) a0>w:FirstPod"},
+		{"min-scale gives no turn", pool(one, model("a", "idle").minScale(1), w).after(time.Hour), "a=1 w=0(Reserved a)"},
+		{
+			"one first start at a time gets a turn",
+			pool(two, model("a", "busy"), model("b", "busy"), model("c").firstStart(), model("d").firstStart()).after(2 * time.Minute),
+			"a=0-a0 b=1 c=0(Draining a) d=0(Busy b) a0>c:Turn",
+		},
+	})
+}
+
+func TestVictims(t *testing.T) {
+	w := model("w").waiting(1, 1)
+	checkRules(t, []rule{
+		{"the least called goes", pool(two, model("a", "idle").called(9), model("b", "idle"), w), "a=1 b=0-b0 w=0(Draining b) b0>w:FirstPod"},
+		{"unless its priority is higher", pool(two, model("a", "idle").called(9), model("b", "idle").priority(1), w), "a=0-a0 b=1 w=0(Draining a) a0>w:FirstPod"},
+		{
+			"a priority protects nothing from another namespace",
+			pool(two, model("a", "idle").called(9), model("x/b", "idle").priority(1), w), "a=1 b=0-b0 w=0(Draining b) b0>w:FirstPod",
+		},
+		{"a failing pod goes first", pool(two, model("a", "idle"), model("b", "failing").called(9), w), "a=1 b=0-b0 w=0(Draining b) b0>w:FirstPod"},
+		{"a pod that has just started stays", pool(one, model("a", "fresh"), w), "a=1 w=0(MinResidency a)"},
+		{"and so does a busy one meanwhile", pool([]int32{3}, model("a", "fresh"), model("b", "busy", "busy"), w), "a=1 b=2 w=0(MinResidency a)"},
+		{"one that nobody has called does not", pool(one, model("a", "fresh").called(0), w), "a=0-a0 w=0(Draining a) a0>w:FirstPod"},
+		{"a starting pod gives no turn", pool(one, model("a", "starting"), w).after(time.Hour), "a=1 w=0(MinResidency a)"},
+		{"an unheard pod stays", pool(one, model("a", "idle").with(func(m *Member) { m.Partial = true }), w).after(time.Hour), "a=1 w=0(MinResidency a)"},
+		{"a starting pod goes before its idle sibling", pool(two, model("a", "idle", "starting"), w), "a=1-a1(Queued w) w=0(Draining a) a1>w:FirstPod"},
+		{"a victim is displaced once", pool(two, model("a", "idle"), model("b", "idle"), w).after(time.Second), "a=0-a0 b=1 w=0(Draining a)"},
+		{
+			"an idle victim that has fallen silent is still expected",
+			pool(two, model("a", "idle"), model("b", "idle"), w).after(time.Second).then(model("a", "draining"), model("b", "idle"), w), "a=0 b=1 w=0(Draining a)",
+		},
+		{"an idle pod is quicker than a draining one", pool(two, model("a", "draining"), model("b", "idle"), w), "a=0 b=0-b0 w=0(Draining b) b0>w:FirstPod"},
+		{
+			"a named pod stays if the ReplicaSet took another",
+			pool(two, model("a", "idle", "idle"), w).after(time.Second).then(model("a", "idle", "leaving").waiting(0, 2), w), "a=1(Queued w) w=0(Draining a)",
+		},
+		{
+			"victims for a large pod are on one node",
+			pool([]int32{2, 2}, model("a", "idle"), model("b", "busy"), model("c", "idle@n1", "idle@n1").called(99), w.size(2)),
+			"a=1 b=1 c=0-c0-c1 w=0(Draining c) c0>w:FirstPod c1>w:FirstPod",
+		},
+		{
+			"a victim that a larger one makes needless stays",
+			pool([]int32{3}, model("a", "idle"), model("b", "idle").size(2).called(9), w.size(2)), "a=1 b=0-b0 w=0(Draining b) b0>w:FirstPod",
+		},
+		{"none goes from a node that the waiter cannot use", pool([]int32{1, 1}, model("a", "idle"), model("b", "busy@n1"), w.on("n1")), "a=1 b=1 w=0(Busy b)"},
+		{"none goes for a pod that is refused", pool(one, model("a", "idle"), w.with(func(m *Member) { m.Blocked = true })), "a=1 w=0(Blocked)"},
+		{"none goes for a pod that no node holds", pool([]int32{1, 1}, model("a", "idle"), w.size(2)), "a=1 w=0(TooLarge)"},
+		{"or that may run on none", pool(one, model("a", "idle"), w.on("gone")), "a=1 w=0(NoNode)"},
+	})
+}
+
+func TestShares(t *testing.T) {
+	w := model("w").waiting(1, 1)
+	guarantee, limit := map[string]Share{"g": {Guarantee: 1}}, map[string]Share{"ns": {Limit: new(int32(1))}}
+	quota := func(s *Snapshot) { s.Quotas = map[string]int32{"ns": 1} }
+	checkRules(t, []rule{
+		{"a guarantee takes a busy pod", pool(one, model("a", "busy").minScale(1), model("g/w").waiting(1, 1)).shares(guarantee), "a=0-a0(Queued w) w=0(Draining a) a0>w:Guarantee"},
+		{"and gives no turn", pool(one, model("g/a", "idle"), w).shares(guarantee).after(time.Hour), "a=1 w=0(Reserved a)"},
+		{"but lends its warm pods", pool(one, model("g/a", "idle").warm(), w).shares(guarantee), "a=0-a0 w=0(Draining a) a0>w:FirstPod"},
+		{"a limit holds though there is room", pool(four, model("a", "busy"), w).shares(limit), "a=1 w=0(Limit a)"},
+		{"a quota too", pool(two, model("a", "busy"), model("x/b", "idle"), w).with(quota), "a=1 b=1 w=0(Quota a)"},
+		{"only a neighbour makes room under it", pool(two, model("a", "idle").called(9), model("x/b", "idle"), w).with(quota), "a=0-a0 b=1 w=0(Draining a) a0>w:FirstPod"},
+		{"a lowered limit sheds the idle pod", pool(four, model("a", "busy", "idle")).shares(limit), "a=1-a1(Limit) a1>:Limit"},
+		{"and so does a lowered capacity", pool(four, model("a", "busy"), model("b", "idle")).capacity(1), "a=1 b=0-b0 b0>:Capacity"},
+		{
+			"weights divide free room",
+			pool([]int32{6}, model("a/a").waiting(9, 9), model("b/b").waiting(9, 9)).shares(map[string]Share{"b": {Weight: 2}}), "a=2(Queued b) b=4(Queued a)",
+		},
+		{
+			"and busy room",
+			pool(four, model("a/a", "busy", "busy", "busy"), model("b/b", "busy").waiting(9, 9)), "a=2-a0 b=1(Draining a) a0>b:FurtherPod",
+		},
+	})
+}
+
+func TestWarmPods(t *testing.T) {
+	warm := model("a", "idle", "idle").warm()
+	job := func(s *Snapshot) { s.Outsiders = []Outsider{{Key: Key{"x", "job"}, Devices: 1}} }
+	checkRules(t, []rule{
+		{"they stay", pool(two, warm).after(time.Hour - 1), "a=2"},
+		{"for keepWarm", pool(two, warm).after(time.Hour), "a=0-a0-a1"},
+		{"each from when it was last wanted", pool(two, warm.waiting(0, 1)).after(time.Minute).then(warm).after(59 * time.Minute), "a=1-a0"},
+		{"within the revision's bound", pool(two, warm.atMost(1)), "a=1-a0"},
+		{"a pod that is not ready is not warm", pool(two, model("a", "idle", "starting").warm()), "a=1-a1"},
+		{"they yield to another workload", pool(two, warm).with(job), "a=1-a0 a0>job:Outsider"},
+		{"once", pool(two, warm).with(job).after(time.Second), "a=1-a0"},
+		{"wanted pods do not", pool(one, model("a", "idle")).with(job), "a=1"},
+	})
+}
+
+func TestNewNodes(t *testing.T) {
+	w, pending := model("w").waiting(1, 1), model("w", "pending").waiting(1, 1)
+	checkRules(t, []rule{
+		{"capacity beyond the nodes is granted", pool(one, model("a", "busy"), w.waiting(5, 5)).capacity(3), "a=1 w=2(NewNode)"},
+		{"also with no node at all", pool(nil, w).capacity(1), "w=1(NewNode)"},
+		{"an idle pod is quicker", pool(one, model("a", "idle"), w).capacity(3), "a=0-a0 w=0(Draining a) a0>w:FirstPod"},
+		{"a node that does not come gives way to a turn", pool(one, model("a", "busy"), pending).capacity(2).after(2 * time.Minute), "a=0-a0 w=1(Draining a) a0>w:Turn"},
+		{"a grant whose room is gone is taken back", pool(one, model("a", "busy"), pending), "a=1 w=0(Busy a)"},
+	})
+}
+
+func TestReplacements(t *testing.T) {
+	old, next := model("old", "busy").replacing("s"), model("new").replacing("s").atMost(0)
+	w, sleeper := model("w").waiting(1, 1), model("z").firstStart()
+	draining := pool(one, old, next, w, sleeper).after(time.Second).then(model("old", "draining").replacing("s").atMost(0), next, w, sleeper)
+	gap := draining.after(time.Second).then(model("old").replacing("s").atMost(0), next, w, sleeper)
+	checkRules(t, []rule{
+		{"the room of an old pod that drains is kept", draining, "old=0 new=0 w=0(Queued new old) z=0(Queued new old)"},
+		{"and after it has ended", gap, "old=0 new=0 w=0(Queued new old) z=0(Queued new old)"},
+		{
+			"for the new revision",
+			gap.after(time.Second).then(model("old").replacing("s").atMost(0), next.atMost(1).firstStart(), w, sleeper), "old=0 new=1 w=0(Queued new) z=0(Queued new)",
+		},
+		{"but not for ever", gap.after(handoverTime), "old=0 new=0 w=1 z=0(Queued w)"},
+		{"a failover keeps it too", pool(one, model("old", "draining").replacing("s").atMost(0), w), "old=0 w=0(Queued old)"},
+		{"an upgrade's next pod stays pending", pool(one, model("a", "draining", "pending").replacing("s"), w), "a=1(Draining a) w=0(Queued a)"},
+		{
+			"an upgrade's surge displaces a warm pod",
+			pool(two, model("a", "busy", "pending").replacing("s").with(func(m *Member) { m.Replicas, m.Wanted = 1, 1 }), model("b", "idle").warm()),
+			"a=1(Draining b) b=0-b0 b0>a:FirstStart",
+		},
+	})
+}

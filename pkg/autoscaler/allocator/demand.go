@@ -1,0 +1,46 @@
+package allocator
+
+import (
+	"math"
+
+	"github.com/ebb-serving/ebb/pkg/autoscaler/scaling"
+)
+
+// DemandOf returns what a revision asks of its pool, from what package scaling was given
+// and has made of it. The caller lowers Max to any further bound, such as a sidecar upgrade's.
+func DemandOf(p scaling.Policy, in scaling.Input, d scaling.Decision, step scaling.Step) Demand {
+	demand := Demand{
+		Wanted: step.Desired, Needed: d.Needed(p), Min: p.Min, Max: p.Capped(math.MaxInt32),
+		InFlight: in.InFlight, Waiting: in.Waiting, Requests: in.Load.Work.Requests,
+		ServiceTime: d.ServiceTime, StartTime: d.StartTime, Partial: in.Partial,
+	}
+	if !p.ScaleToZero {
+		demand.Min = max(demand.Min, 1)
+	}
+	if !in.Initialized {
+		demand.Required = p.StartingScale()
+	}
+	switch {
+	case step.Phase == scaling.TimedOut, in.Stage == nil && in.Unrouted:
+		demand.Max = step.Replicas
+	case in.Stage != nil:
+		demand.Required = max(min(demand.Required, 1), in.Stage.Min)
+		demand.Max = in.Stage.Allow(demand.Max, in.Replicas)
+	}
+	// The scale-down rate goes by the ready pods, so warm ones would keep each other wanted.
+	if d.Reason == scaling.ReasonDownRate {
+		floor := max(demand.Needed, demand.Min, demand.Required)
+		if in.Load.Seen || in.InFlight > 0 {
+			floor = max(floor, 1, p.Activation)
+		}
+		demand.Wanted = min(demand.Wanted, floor)
+	}
+	return demand.bounded()
+}
+
+// bounded returns the Demand with no figure above the one that includes it.
+func (d Demand) bounded() Demand {
+	d.Wanted = min(d.Wanted, d.Max)
+	d.Needed, d.Min, d.Required = min(d.Needed, d.Wanted), min(d.Min, d.Wanted), min(d.Required, d.Wanted)
+	return d
+}

@@ -1,0 +1,277 @@
+package allocator
+
+import (
+	"slices"
+)
+
+// A claim is one pod that a member asks for.
+type claim struct {
+	*member
+	kind Claim
+	// guaranteed says that its namespace's guarantee covers it.
+	guaranteed bool
+	// surge says that the pod exists beyond the scale, so that it needs room and no grant.
+	surge bool
+}
+
+func (c claim) reason() Claim {
+	if c.guaranteed && c.kind != ClaimTurn {
+		return ClaimGuarantee
+	}
+	return c.kind
+}
+
+// A plan is a place for a claim, and the pods that have been taken to make it.
+type plan struct {
+	node    *node
+	by      horizon
+	victims []*pod
+	// deferred says that a victim cannot be displaced yet. Then none is, and all are kept from later claims.
+	deferred bool
+}
+
+// serve finds the cheapest room for a claim: free devices, then an idle pod's, then a new node's,
+// and only then a busy pod's. It reports whether the claim got or was promised any.
+func (l *ledger) serve(c claim) bool {
+	p := l.vacancy(c)
+	if c.blocked() {
+		return l.settle(c, p, p.by == atOnce)
+	}
+	if p.by <= soon {
+		return l.settle(c, p, true)
+	}
+	// A busy pod may take minutes to end, so an idle one is displaced even if that room is coming.
+	if quick, found := l.search(c, l.idle, soon, false); found {
+		return l.settle(c, quick, true)
+	}
+	if p.by == later {
+		return l.settle(c, p, true)
+	}
+	if idle, found := l.searchEventually(c, l.idle); found {
+		return l.settle(c, idle, true)
+	}
+	// A turn has waited long enough for a node.
+	if c.kind == ClaimTurn || !l.mayCallForNode(c) {
+		if busy, found := l.searchEventually(c, l.victims); found {
+			return l.settle(c, busy, true)
+		}
+	}
+	return l.settle(c, plan{by: atOnce}, l.mayCallForNode(c))
+}
+
+// vacancy returns the earliest room that needs no victim, on the node that it fills best.
+// If there is none, its horizon is horizons.
+func (l *ledger) vacancy(c claim) plan {
+	best, earliest := plan{by: horizons}, l.admits(c)
+	if earliest == horizons {
+		return best
+	}
+	for _, n := range l.nodes {
+		if n.room.by(later) < c.Devices {
+			continue
+		}
+		h := max(earliest, n.room.when(c.Devices))
+		if (h < best.by || h == best.by && n.room.by(h) < best.node.room.by(h)) && c.mayRunOn(n) {
+			best = plan{node: n, by: h}
+		}
+	}
+	return best
+}
+
+// admits returns when both the pool and the namespace have room for the claim.
+func (l *ledger) admits(c claim) horizon {
+	if c.outsider {
+		return atOnce
+	}
+	return max(l.room.when(c.Devices), c.ns.room.when(c.Devices))
+}
+
+func (l *ledger) mayCallForNode(c claim) bool {
+	return !c.outsider && l.headroom >= c.Devices && l.admits(c) == atOnce && !l.tooLarge(c.member) &&
+		!slices.ContainsFunc(l.guarded, c.mayRunOn)
+}
+
+// searchEventually prefers victims that can be displaced now to those that must be waited for.
+func (l *ledger) searchEventually(c claim, victims []*pod) (plan, bool) {
+	p, found := l.search(c, victims, later, true)
+	if !p.deferred {
+		return p, found
+	}
+	l.undo(p.victims)
+	if now, found := l.search(c, victims, later, false); found {
+		return now, true
+	}
+	for _, victim := range p.victims {
+		l.take(victim, later)
+	}
+	return p, true
+}
+
+// A search looks for victims among the first of the ledger's.
+type search struct {
+	claim
+	victims []*pod
+	by      horizon
+	// patient lets it take pods that must be waited for.
+	patient bool
+	// idleOnly says that victims has no busy pod.
+	idleOnly bool
+}
+
+func (s *search) mayTake(p *pod) bool {
+	return !p.taken && !(s.idleOnly && p.busy) && (s.patient || !p.mustWait()) && s.claim.mayTake(p)
+}
+
+// search takes victims on the node whose dearest victim is cheapest.
+func (l *ledger) search(c claim, victims []*pod, by horizon, patient bool) (plan, bool) {
+	if len(victims) == 0 {
+		return plan{}, false
+	}
+	s := &search{c, victims, by, patient, len(victims) == len(l.idle)}
+	if l.admits(c) > by {
+		p, found := l.clear(s, nil)
+		if !found {
+			return plan{}, false
+		}
+		// The pods that the pool or the namespace must lose anyway may be enough.
+		if vacant := l.vacancy(c); vacant.by <= by {
+			p.node = vacant.node
+			return p, true
+		}
+		l.undo(p.victims)
+	}
+	for _, n := range l.nodes {
+		n.gain = 0
+	}
+	for _, victim := range victims {
+		n := victim.node
+		if n == nil || !s.mayTake(victim) {
+			continue
+		}
+		n.gain += victim.member.Devices
+		if n.room.by(by)+n.gain < c.Devices || !c.mayRunOn(n) {
+			continue
+		}
+		if p, found := l.clear(s, n); found {
+			return p, true
+		}
+	}
+	return plan{}, false
+}
+
+// clear takes victims until the claim fits its namespace, the pool and the node, if that is
+// not nil. If it cannot, it takes none.
+func (l *ledger) clear(s *search, n *node) (plan, bool) {
+	p := plan{node: n, by: s.by}
+	onNode := func() bool { return n == nil || n.room.by(s.by) >= s.Devices }
+	inNamespace := func() bool { return s.ns.room.by(s.by) >= s.Devices }
+	fits := func() bool { return onNode() && l.admits(s.claim) <= s.by }
+	gather := func(victims []*pod, enough func() bool) {
+		for _, victim := range victims {
+			if enough() {
+				return
+			}
+			if s.mayTake(victim) {
+				l.take(victim, s.by)
+				p.victims = append(p.victims, victim)
+			}
+		}
+	}
+	if n != nil {
+		gather(n.victims, onNode)
+	}
+	gather(s.ns.victims, inNamespace)
+	if onNode() && inNamespace() {
+		gather(s.victims, fits)
+	}
+	if !fits() {
+		l.undo(p.victims)
+		return plan{}, false
+	}
+
+	// A later victim may have made an earlier one needless.
+	for i := len(p.victims) - 2; i >= 0; i-- {
+		victim := p.victims[i]
+		l.giveBack(victim)
+		followed := victim.Phase != Ready && slices.ContainsFunc(p.victims[i+1:], func(p *pod) bool { return p.member == victim.member })
+		if fits() && !followed {
+			p.victims = slices.Delete(p.victims, i, i+1)
+		} else {
+			l.take(victim, s.by)
+		}
+	}
+	p.deferred = slices.ContainsFunc(p.victims, (*pod).mustWait)
+	return p, true
+}
+
+func (l *ledger) undo(victims []*pod) {
+	for _, victim := range victims {
+		l.giveBack(victim)
+	}
+}
+
+// settle carries out a plan, or records why there is none. A plan with no node calls for one.
+func (l *ledger) settle(c claim, p plan, found bool) bool {
+	if !found {
+		c.refused = true
+		l.explainRefusal(c)
+		return false
+	}
+	for _, victim := range p.victims {
+		if !p.deferred {
+			l.displace(victim, c.reason(), c.Key)
+			continue
+		}
+		// It is still there, and would be the one to go if its member lost another.
+		if victim.Phase != Ready {
+			victim.member.unready++
+		}
+	}
+	admitted, ahead := l.admits(c) == atOnce, l.inTheWayOfTurn(c)
+	l.book(c, p)
+	// Raising a scale would call off a removal that has yet to happen.
+	free := p.by == atOnce && !ahead && len(c.remove) == 0
+	if !free || p.node == nil {
+		l.explainPromise(c, p, ahead)
+	}
+	if c.surge {
+		c.pendingSurge--
+		return true
+	}
+
+	// A pod that is pending already stays so while its room drains.
+	stays := c.unplaced > 0 && len(c.remove) == 0 && !ahead && !p.deferred && (admitted || c.kind == ClaimReplacement)
+	c.unplaced = max(0, c.unplaced-1)
+	c.service.unclaimed = max(0, c.service.unclaimed-c.Devices)
+	c.add(1)
+	if free || stays {
+		c.scale++
+		c.unready++
+		c.service.owed = max(0, c.service.owed-c.Devices)
+	}
+	return true
+}
+
+// book takes a plan's room from later claims.
+func (l *ledger) book(c claim, p plan) {
+	if !c.outsider {
+		l.room.take(c.Devices, p.by)
+		c.ns.room.take(c.Devices, p.by)
+	}
+	if p.node == nil {
+		l.headroom -= c.Devices
+		return
+	}
+	free := p.node.room[atOnce]
+	p.node.room.take(c.Devices, p.by)
+	if c.kind == ClaimTurn && p.by > atOnce {
+		p.node.reserved += free - p.node.room[atOnce]
+		l.guarded = append(l.guarded, p.node)
+	}
+}
+
+// inTheWayOfTurn reports whether the scheduler, which knows of no promise, could put the
+// claim's pod on devices that a turn is gathering.
+func (l *ledger) inTheWayOfTurn(c claim) bool {
+	return slices.ContainsFunc(l.guarded, func(n *node) bool { return n.reserved >= c.Devices && c.mayRunOn(n) })
+}

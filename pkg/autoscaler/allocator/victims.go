@@ -1,0 +1,232 @@
+package allocator
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// leastResidency lets a pod take the requests that it was started for, whatever MinResidency is.
+const leastResidency = time.Second
+
+// A class is a kind of victim. They go in this order.
+type class int
+
+const (
+	failingPod class = iota
+	idlePod
+	// surplusPod is busy only because requests are spread over warm pods too.
+	surplusPod
+	furtherPod
+	onlyPod
+)
+
+// A cost orders victims: by class, and then the lower value first.
+type cost struct {
+	class class
+	value float64
+}
+
+// compareSiblings puts first the pod that a revision would miss least. As a ReplicaSet
+// does, it takes those that are not ready before any other.
+func compareSiblings(a, b *pod) int {
+	rank := func(p *pod) int { return slices.Index([]Phase{Failing, Starting, Ready}, p.Phase) }
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Busyness, b.Busyness), b.Since.Compare(a.Since), cmp.Compare(a.Name, b.Name))
+}
+
+// rankVictims lists the pods that stay in the order in which they would be displaced.
+func (l *ledger) rankVictims() {
+	for _, m := range l.members {
+		l.assess(m)
+		l.victims = append(l.victims, m.pods...)
+	}
+	for i, p := range l.victims {
+		p.order = i
+	}
+	slices.SortFunc(l.victims, func(a, b *pod) int {
+		return cmp.Or(cmp.Compare(a.cost.class, b.cost.class), cmp.Compare(a.cost.value, b.cost.value), cmp.Compare(a.order, b.order))
+	})
+
+	// A namespace's priorities decide which of its pods takes each of its places in a class, and no more.
+	for _, p := range l.victims {
+		p.member.ns.victims = append(p.member.ns.victims, p)
+	}
+	for _, ns := range l.namespaces {
+		slices.SortStableFunc(ns.victims, func(a, b *pod) int {
+			return cmp.Or(cmp.Compare(a.cost.class, b.cost.class), cmp.Compare(a.member.Priority, b.member.Priority))
+		})
+	}
+	filled := make(map[*namespace]int, len(l.namespaces))
+	for i, place := range l.victims {
+		ns := place.member.ns
+		p := ns.victims[filled[ns]]
+		filled[ns]++
+		l.victims[i] = p
+		if p.node != nil {
+			p.node.victims = append(p.node.victims, p)
+		}
+		if !p.busy {
+			l.idle = l.victims[:i+1]
+		}
+	}
+}
+
+// assess says of each of a member's pods whether it is busy or safe, and what it would cost to lose.
+func (l *ledger) assess(m *member) {
+	hasIdle := m.Waiting == 0 && !m.Partial && slices.ContainsFunc(m.pods, func(p *pod) bool { return p.Phase == Ready && p.Busyness == 0 })
+	for i, p := range m.pods {
+		// rank is 1 for the pod that would go last.
+		rank := int32(len(m.pods) - i)
+		switch p.Phase {
+		case Ready:
+			p.busy = p.Busyness > 0 || !hasIdle
+			// A pod that has only shown that its revision starts has nobody to stay for.
+			if m.next.calls > 0 || m.InFlight > 0 || rank <= m.Required {
+				p.safeUntil = p.Since.Add(max(l.MinResidency, leastResidency))
+			}
+		case Failing:
+			m.unready++
+			p.safeUntil = p.Since.Add(l.MinResidency)
+		default:
+			// It stands in for an idle sibling, which a ReplicaSet would not remove before it.
+			m.unready++
+			p.busy, p.safe = !hasIdle, !hasIdle
+		}
+		p.safe = p.safe || l.now.Before(p.safeUntil) || m.Partial || m.surge > 0
+
+		switch {
+		case p.Phase == Failing:
+			p.cost = cost{class: failingPod}
+		case !p.busy:
+			p.cost = cost{idlePod, m.callsTo(rank)}
+		case rank > m.Wanted:
+			p.cost = cost{surplusPod, float64(p.Busyness)}
+		case rank > 1:
+			p.cost = cost{furtherPod, float64(m.InFlight) / float64(rank-1) / (1 + m.ns.share(0))}
+		default: // Turns go round: the pod that has stayed longest goes.
+			p.cost = cost{onlyPod, p.Since.Sub(l.now).Seconds()}
+		}
+	}
+}
+
+// callsTo estimates how often a request needs the member's pod of that rank.
+func (m *member) callsTo(rank int32) float64 {
+	return m.service.calls / float64(rank*rank)
+}
+
+// share is the namespace's use for each unit of its weight, if it had more devices.
+func (ns *namespace) share(more int32) float64 { return float64(ns.used+more) / float64(ns.Weight) }
+
+// reserved reports whether a guarantee or min-scale keeps the member's next pod from a claim.
+func (v *member) reserved(c claim) bool {
+	foreign := v.ns != c.ns
+	switch {
+	case v.have > v.Wanted:
+		return false
+	case foreign && v.ns.used-v.Devices < v.ns.Guarantee:
+		return true
+	default:
+		return v.have <= v.Min && !(foreign && c.guaranteed)
+	}
+}
+
+// mayTake reports whether a claim may displace a pod, now or once that is no longer safe.
+func (c claim) mayTake(p *pod) bool {
+	v := p.member
+	switch {
+	case p.taken || v == c.member || v.reserved(c):
+		return false
+	case v.have > v.Wanted:
+		return c.kind != ClaimSpare
+	case v.service == c.service && c.Waiting == 0:
+		return false
+	case p.busy:
+		return c.outranks(v)
+	}
+	switch c.kind {
+	case ClaimOutsider, ClaimSpare:
+		return false
+	case ClaimFirstStart:
+		return v.have > v.Required && v.InFlight == 0
+	case ClaimFurtherPod:
+		return c.Waiting > 0 || v.have > v.Required && (v.have > v.Needed || v.InFlight == 0)
+	default:
+		return true
+	}
+}
+
+// outranks reports whether a claim may displace a busy pod that its member wants.
+func (c claim) outranks(v *member) bool {
+	neighbours := v.ns == c.ns
+	switch c.kind {
+	case ClaimMinScale, ClaimTurn:
+		return true
+	case ClaimFirstPod:
+		return v.have > 1 || neighbours && c.Priority > v.Priority || !neighbours && c.guaranteed
+	case ClaimFurtherPod:
+		switch {
+		case !neighbours:
+			return c.guaranteed || v.have > 1 && c.ns.share(c.Devices) <= v.ns.share(-v.Devices)
+		case v.have == 1:
+			return false
+		case c.Priority != v.Priority:
+			return c.Priority > v.Priority
+		default:
+			// The victim must still be the better off afterwards, or the pod would come back.
+			return c.loadOn(c.have+1) > v.loadOn(v.have-1)
+		}
+	default:
+		return false
+	}
+}
+
+// loadOn is the requests for each device, if the member had so many pods.
+func (m *member) loadOn(pods int32) float64 { return float64(m.InFlight) / float64(pods*m.Devices) }
+
+// mustWait reports whether the pod cannot be displaced yet.
+func (p *pod) mustWait() bool { return p.safe || p.Phase == Ready && p.member.unready > 0 }
+
+// take counts the pod as gone by h. It is undone by giveBack, or made final by displace.
+func (l *ledger) take(p *pod, h horizon) {
+	p.taken, p.frees = true, h
+	p.release(l, p.member.Devices, h)
+	p.member.add(-1)
+	if p.Phase != Ready {
+		p.member.unready--
+	}
+}
+
+func (l *ledger) giveBack(p *pod) {
+	p.taken = false
+	p.release(l, -p.member.Devices, p.frees)
+	p.member.add(1)
+	if p.Phase != Ready {
+		p.member.unready++
+	}
+}
+
+func (l *ledger) displace(p *pod, reason Claim, winner Key) {
+	l.tell(p)
+	p.member.scale--
+	l.displacements = append(l.displacements, Displacement{Member: p.member.Key, Pod: p.Name, Busy: p.busy, Reason: reason, For: winner})
+}
+
+// shed displaces pods until a room that has shrunk holds the rest. Those that a guarantee or
+// min-scale covers go last. Surge pods are left to end by themselves.
+func (l *ledger) shed(victims []*pod, excess int32, reason Claim) {
+	for _, sparing := range []bool{true, false} {
+		for _, p := range victims {
+			if excess <= 0 {
+				return
+			}
+			m := p.member
+			if m.scale == 0 || sparing && m.reserved(claim{member: &member{}}) {
+				continue
+			}
+			next := m.pods[slices.IndexFunc(m.pods, func(p *pod) bool { return !p.taken })]
+			l.take(next, later)
+			l.displace(next, reason, Key{})
+			excess -= m.Devices
+		}
+	}
+}
