@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,15 +18,24 @@ import (
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
 
-const maxSettings = 16
+const maxSettings, maxSpeed = 16, 100
 
 type simulation struct {
 	Notes []string `json:"notes,omitempty"`
 	Runs  []run    `json:"runs"`
+	// Services is 0 unless the trace was divided among them.
+	Services int `json:"services,omitempty"`
+	// Answers has one for each setting and pool, if --wait is given.
+	Answers []sizing `json:"answers,omitempty"`
+
+	goal waitGoal
 }
 
 type run struct {
 	Setting string `json:"setting"`
+	// Pool and Devices are empty where the cluster always has room.
+	Pool    string `json:"pool,omitempty"`
+	Devices int32  `json:"devices,omitempty"`
 	simulate.Result
 }
 
@@ -34,22 +44,33 @@ func (a *app) simulate() *cobra.Command {
 		o                             trace.Options
 		base                          simulate.Setting
 		sets                          []string
+		sharing                       sharingFlags
 		plot                          string
 		timeUnit, spanUnit, separator string
 	)
 	cmd := &cobra.Command{
-		Use: "simulate TRACE", Short: "Replay a trace of requests through the autoscaler, for one setting or several", Args: cobra.ExactArgs(1),
-		Example: "  ebb simulate requests.csv --start 30s --set concurrency=4 --set concurrency=4,scale-down-delay=10m --plot out.svg",
-		RunE: func(_ *cobra.Command, args []string) error {
+		Use: "simulate TRACE", Short: "Replay a trace of requests through the autoscaler, to compare settings or to size a pool", Args: cobra.ExactArgs(1),
+		Example: "  ebb simulate requests.csv --start 30s --set concurrency=4 --set concurrency=4,scale-down-delay=10m --plot out.svg\n" +
+			"  ebb simulate models.csv --start 30s --set concurrency=1 --wait 10s --plot gpus.svg",
+		RunE: func(cmd *cobra.Command, args []string) error {
 			o.TimeUnit, o.DurationUnit, o.Decimal = trace.Units[timeUnit], trace.Units[spanUnit], map[string]byte{"point": '.', "comma": ','}[separator]
-			for _, d := range []time.Duration{base.Start, base.Timeout, o.Duration, o.PerContextToken, o.PerGeneratedToken} {
+			for _, d := range []time.Duration{base.Start, base.Timeout, o.Duration, o.PerContextToken, o.PerGeneratedToken, sharing.stop, sharing.goal.wait} {
 				if d < 0 || d > trace.MaxRequest {
 					return exitf(Usage, "a flag has the duration %v; give one from 0 to %v", d, trace.MaxRequest)
 				}
 			}
-			s, err := a.replay(args[0], o, base, sets)
+			if !(o.Speed >= 1.0/maxSpeed && o.Speed <= maxSpeed) {
+				return exitf(Usage, "--speed is %v; give a number from %v to %v", o.Speed, 1.0/maxSpeed, maxSpeed)
+			}
+			sharing.goal.given = cmd.Flags().Changed("wait")
+			if plot != "" {
+				if _, err := plotFormat(plot); err != nil {
+					return exit{Usage, err.Error()}
+				}
+			}
+			s, err := a.replay(args[0], o, base, sets, sharing)
 			if err == nil && plot != "" {
-				err = savePlot(plot, s.Runs)
+				err = savePlot(plot, s)
 			}
 			if err != nil {
 				return exit{Usage, err.Error()}
@@ -61,7 +82,12 @@ func (a *app) simulate() *cobra.Command {
 	f.StringArrayVar(&sets, "set", nil, "One setting, as `KEY=VALUE,...`: concurrency, backlog-scaling, and the annotations of autoscaling.knative.dev without that prefix")
 	f.DurationVar(&base.Start, "start", 2*time.Second, "How long a pod takes to become ready")
 	f.DurationVar(&base.Timeout, "timeout", 5*time.Minute, "How long a request waits at most")
-	f.StringVar(&plot, "plot", "", "Draw pods and waits over time into this .svg, .png or .pdf `FILE`")
+	f.StringVar(&plot, "plot", "", "Draw pods and waits over time, or waits by devices, into this .svg, .png or .pdf `FILE`")
+	sharing.addTo(f)
+	f.Var(&o.From, "from", "Leave out the requests before this date, or this time since the first")
+	f.Var(&o.Until, "until", "Leave out the requests from this date on, or this time since the first")
+	f.Float64Var(&o.Speed, "speed", 1, "Divide the trace's times and durations by this")
+	f.StringVar(&o.ServiceColumn, "service-column", "", "The column that divides the requests among Services")
 	f.StringVar(&o.TimeColumn, "time-column", "", "The column of arrival times")
 	f.StringVar(&o.DurationColumn, "duration-column", "", "The column of durations")
 	f.Var(choose(&timeUnit, "s", "ms", "us", "ns", "days"), "time-unit", "The unit of times that are bare numbers")
@@ -74,7 +100,7 @@ func (a *app) simulate() *cobra.Command {
 	return cmd
 }
 
-func (a *app) replay(file string, o trace.Options, base simulate.Setting, sets []string) (simulation, error) {
+func (a *app) replay(file string, o trace.Options, base simulate.Setting, sets []string, sharing sharingFlags) (simulation, error) {
 	if len(sets) > maxSettings {
 		return simulation{}, fmt.Errorf("--set is given %d times; give it at most %d", len(sets), maxSettings)
 	}
@@ -88,6 +114,11 @@ func (a *app) replay(file string, o trace.Options, base simulate.Setting, sets [
 			return simulation{}, fmt.Errorf("--set %s: %w", set, err)
 		}
 	}
+	pools, err := a.readPools(sharing)
+	if err != nil {
+		return simulation{}, err
+	}
+	o.ByService = len(pools) > 0 || o.ServiceColumn != ""
 	r, err := a.open(file)
 	if err != nil {
 		return simulation{}, err
@@ -97,12 +128,35 @@ func (a *app) replay(file string, o trace.Options, base simulate.Setting, sets [
 	if err != nil {
 		return simulation{}, fmt.Errorf("%s: %w", file, err)
 	}
-	s := simulation{t.Notes, make([]run, len(sets))}
+	s := simulation{Notes: t.Notes, goal: sharing.goal}
+	if o.ByService {
+		s.Services = len(t.Services)
+	}
+	if len(pools) == 0 {
+		pools = []poolChoice{{}}
+	}
+	var studies []*study
+	for i, set := range sets {
+		for _, pool := range pools {
+			studies = append(studies, &study{name: cmp.Or(set, "defaults"), setting: each[i], pool: pool, sharingFlags: sharing, services: t.Services})
+		}
+	}
 	var running sync.WaitGroup
-	for i := range sets {
-		running.Go(func() { s.Runs[i] = run{cmp.Or(sets[i], "defaults"), simulate.Run(t.Requests, each[i])} })
+	cores := make(chan struct{}, runtime.GOMAXPROCS(0))
+	for _, one := range studies {
+		running.Go(func() {
+			cores <- struct{}{}
+			one.conduct()
+			<-cores
+		})
 	}
 	running.Wait()
+	for _, one := range studies {
+		s.Runs = append(s.Runs, one.runs...)
+		if sharing.goal.given {
+			s.Answers = append(s.Answers, one.answer())
+		}
+	}
 	return s, nil
 }
 
@@ -141,19 +195,32 @@ func readSetting(text string, s simulate.Setting) (simulate.Setting, error) {
 	return s, nil
 }
 
+func waitText(seconds float64) string {
+	return time.Duration(seconds * float64(time.Second)).Round(time.Millisecond).String()
+}
+
+func (r run) waitedText() string {
+	return fmt.Sprintf("%.1f%%", 100*float64(r.Waited)/float64(r.Requests))
+}
+
 func (s simulation) write(p *page) {
-	span := func(seconds float64) string {
-		return time.Duration(seconds * float64(time.Second)).Round(time.Millisecond).String()
+	requests := counted(s.Runs[0].Requests, "request")
+	if s.Services > 0 {
+		requests += " to " + counted(s.Services, "Service")
 	}
-	p.line("%s in %v.", counted(s.Runs[0].Requests, "request"), time.Duration(s.Runs[0].Length)*time.Second)
+	p.line("%s in %v.", requests, time.Duration(s.Runs[0].Length)*time.Second)
 	for _, note := range s.Notes {
 		p.line("%s", note)
 	}
 	p.line("")
+	if s.Runs[0].Devices > 0 {
+		s.writeByDevices(p)
+		return
+	}
 	rows := [][]string{{"SETTING", "WAITED", "P50", "P99", "LONGEST", "TIMED OUT", "COLD STARTS", "MOST PODS", "POD-SECONDS"}}
 	for _, r := range s.Runs {
 		rows = append(rows, []string{
-			r.Setting, fmt.Sprintf("%.1f%%", 100*float64(r.Waited)/float64(r.Requests)), span(r.WaitP50), span(r.WaitP99), span(r.WaitMax),
+			r.Setting, r.waitedText(), waitText(r.WaitP50), waitText(r.WaitP99), waitText(r.WaitMax),
 			strconv.Itoa(r.TimedOut), strconv.Itoa(r.ColdStarts), strconv.Itoa(r.MostPods), fmt.Sprintf("%.0f", r.PodSeconds),
 		})
 	}

@@ -138,9 +138,9 @@ func secondPod(metric policy.Metric, requests []trace.Request) time.Duration {
 	if metric == policy.Concurrency {
 		s.Policy.Target *= requests[0].Takes.Seconds()
 	}
-	for w := newSimulation(requests, s); w.served < len(requests); w.advance() {
-		if len(w.pods) > 1 {
-			return w.now
+	for c := newCluster([]trace.Service{{Requests: requests}}, s, Cluster{}); c.unanswered > 0; c.advance() {
+		if len(c.revisions[0].pods) > 1 {
+			return c.now
 		}
 	}
 	return never

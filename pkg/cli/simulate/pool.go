@@ -1,83 +1,86 @@
 package simulate
 
 import (
-	"cmp"
 	"slices"
-	"time"
+
+	"github.com/ebb-serving/ebb/pkg/autoscaler/allocator"
 )
 
-type pod struct {
-	readyAt  time.Duration
-	inFlight int
-	leaving  bool
-}
+const theNode allocator.NodeName = "node"
 
-// A pool is a revision's pods.
-type pool struct {
-	// pods are oldest first, so the ready ones come first too. Those that are leaving count only in alive.
-	pods         []*pod
-	ready, alive int
-	// open has the ready pods with a free slot, which take turns.
-	open []*pod
-	turn int
-}
-
-func (p *pool) addPod(readyAt time.Duration) {
-	p.pods = append(p.pods, &pod{readyAt: readyAt})
-	p.alive++
-}
-
-func (p *pool) nextReady() time.Duration {
-	if p.ready == len(p.pods) {
-		return never
-	}
-	return p.pods[p.ready].readyAt
-}
-
-func (p *pool) promote(now time.Duration) {
-	for ; p.nextReady() <= now; p.ready++ {
-		p.open = append(p.open, p.pods[p.ready])
+// reallocate has the pool, if there is one, allocate before the clock moves on.
+func (c *cluster) reallocate() {
+	if c.Pool != nil {
+		c.recheck = c.now
 	}
 }
 
-// acquire returns nil if every slot is taken.
-func (p *pool) acquire(limit int) *pod {
-	if len(p.open) == 0 {
-		return nil
+// ask tells the pool a revision's demand.
+func (c *cluster) ask(r *revision, d allocator.Demand) {
+	before := r.member.Demand
+	before.ServiceTime = d.ServiceTime // It creeps each second, and is worth no allocation.
+	if d != before {
+		c.reallocate()
 	}
-	p.turn = (p.turn + 1) % len(p.open)
-	chosen := p.open[p.turn]
-	chosen.inFlight++
-	if chosen.inFlight == limit {
-		p.open[p.turn] = p.open[len(p.open)-1]
-		p.open = p.open[:len(p.open)-1]
-	}
-	return chosen
+	r.member.Demand = d
 }
 
-func (p *pool) release(from *pod, limit int) {
-	from.inFlight--
-	switch {
-	case from.leaving && from.inFlight == 0:
-		p.alive--
-	case !from.leaving && from.inFlight == limit-1:
-		p.open = append(p.open, from)
-	}
-}
-
-// shrink takes the pods that are starting first, then the idlest, and of those the youngest.
-func (p *pool) shrink(keep int) {
-	if keep >= len(p.pods) {
+// step takes a revision's next event, and tells the pool what that has changed of its pods.
+func (c *cluster) step(r *revision) {
+	r.advance()
+	if c.Pool == nil {
 		return
 	}
-	ranked := slices.Clone(p.pods)
-	slices.SortStableFunc(ranked, func(a, b *pod) int { return cmp.Compare(b.inFlight, a.inFlight) })
-	for _, victim := range ranked[keep:] {
-		victim.leaving = true
-		if victim.inFlight == 0 {
-			p.alive--
-		}
+	r.member.InFlight, r.member.Waiting = r.inFlight(), r.waiting()
+	if pods := c.podsOf(r); !slices.Equal(pods, r.member.Pods) {
+		r.member.Pods = pods
+		c.reallocate()
 	}
-	leaving := func(one *pod) bool { return one.leaving }
-	p.pods, p.open, p.ready = slices.DeleteFunc(p.pods, leaving), slices.DeleteFunc(p.open, leaving), min(p.ready, keep)
+}
+
+// podsOf describes a revision's pods as the autoscaler would see them.
+func (c *cluster) podsOf(r *revision) (pods []allocator.Pod) {
+	for _, p := range slices.Concat(r.pods, r.leaving) {
+		seen := allocator.Pod{Name: p.name, Node: theNode, Phase: allocator.Ready, Busyness: 2 * p.inFlight}
+		if p.inFlight > 0 || c.now < p.busyUntil {
+			seen.Busyness++
+		}
+		switch {
+		case p.leaving:
+			seen.Phase = allocator.Leaving
+		case p.readyAt == never:
+			seen.Node, seen.Phase = "", allocator.Pending
+		case p.readyAt > c.now:
+			seen.Phase, seen.Since = allocator.Starting, epoch.Add(p.readyAt-r.Start)
+		default:
+			seen.Since = epoch.Add(p.readyAt)
+		}
+		pods = append(pods, seen)
+	}
+	return pods
+}
+
+// allocate leaves out the revisions that neither have nor want anything, which only saves time.
+func (c *cluster) allocate() {
+	s := allocator.Snapshot{Now: epoch.Add(c.now), Policy: *c.Pool, Nodes: []allocator.Node{{Name: theNode, Devices: c.Devices}}}
+	var members []*revision
+	for _, r := range c.revisions {
+		if r.member.Wanted == 0 && len(r.pods)+len(r.leaving) == 0 && r.settled {
+			continue
+		}
+		r.member.Replicas, r.member.Pods = int32(len(r.pods)), c.podsOf(r)
+		members, s.Members = append(members, r), append(s.Members, r.member)
+	}
+	a := allocator.Allocate(s)
+	c.tally.result.Displacements += len(a.Displacements)
+	c.recheck = never
+	if !a.Recheck.IsZero() {
+		c.recheck = a.Recheck.Sub(epoch)
+	}
+	for i, r := range members {
+		g := a.Grants[i]
+		r.member.Memory, r.settled = g.Memory, r.member.Wanted == 0
+		c.tally.result.Filled = c.tally.result.Filled || g.Wait.Reason != "" && g.Wait.Reason != allocator.WaitLimit
+		c.scale(r, int(g.Pods), g.Remove)
+	}
 }

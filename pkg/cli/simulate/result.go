@@ -4,8 +4,6 @@ import (
 	"math"
 	"slices"
 	"time"
-
-	"github.com/ebb-serving/ebb/pkg/cli/simulate/trace"
 )
 
 // intervals is how many a Result's course is divided into.
@@ -29,6 +27,11 @@ type Result struct {
 	PodSeconds float64 `json:"podSeconds"`
 	Length     float64 `json:"length"`
 
+	// Displacements are the pods that a pool took for another Service. Filled says
+	// that at some time the devices were too few for a pod that was asked for.
+	Displacements int  `json:"displacements,omitempty"`
+	Filled        bool `json:"-"`
+
 	// Course has the most pods and the longest wait of each interval in which requests came.
 	Course []Interval `json:"-"`
 }
@@ -42,8 +45,8 @@ type tally struct {
 	waits  []time.Duration
 }
 
-func newTally(requests []trace.Request) *tally {
-	t := &tally{width: requests[len(requests)-1].At/intervals + time.Millisecond, waits: make([]time.Duration, 0, len(requests))}
+func newTally(requests int, lastArrival time.Duration) *tally {
+	t := &tally{width: lastArrival/intervals + time.Millisecond, waits: make([]time.Duration, 0, requests)}
 	for i := range intervals {
 		t.result.Course = append(t.result.Course, Interval{At: float64(i) * t.width.Seconds()})
 	}

@@ -16,6 +16,9 @@ const (
 	durationRole
 	contextRole
 	generatedRole
+	serviceRole
+	namespaceRole
+	devicesRole
 	roles
 )
 
@@ -25,6 +28,16 @@ var usualNames = [roles][]string{
 	durationRole:  {"duration", "latency", "elapsed", "responsetime", "servicetime"},
 	contextRole:   {"contexttokens", "inputtokens", "prompttokens"},
 	generatedRole: {"generatedtokens", "outputtokens", "completiontokens"},
+	serviceRole:   {"service", "servicename", "ksvc"},
+	namespaceRole: {"namespace"},
+	devicesRole:   {"devices", "gpus"},
+}
+
+// rarerNames count only if no column has a usual one.
+var rarerNames = [roles][]string{
+	timeRole:     {"gmtcreate", "createdat"},
+	durationRole: {"exectime", "executiontime"},
+	serviceRole:  {"model", "modelname", "modelid", "checkpointmodelversionid"},
 }
 
 // Units are those that a column's name may end in.
@@ -40,6 +53,8 @@ type table struct {
 	// decimal is the mark that the format fixes, or 0.
 	decimal byte
 	notes   []string
+	// origin is the time from which arrivals count, or zero if the trace does not tell.
+	origin time.Time
 }
 
 type column struct {
@@ -72,17 +87,23 @@ func matches(name string, some []string) (unit time.Duration, ok bool) {
 func tableOf(names []string, line int, o Options) (*table, error) {
 	t := &table{}
 	for r := range roles {
-		wanted, flag := usualNames[r], [roles]string{"--time-column", "--duration-column"}[r]
-		chosen := [roles]string{o.TimeColumn, o.DurationColumn}[r]
-		if chosen != "" {
-			wanted = []string{simplify(chosen)}
+		if r >= serviceRole && !o.ByService {
+			break
 		}
-		for i, name := range names {
-			unit, ok := matches(name, wanted)
-			if c := &t.columns[r]; ok && c.name != "" {
-				return nil, fmt.Errorf("line %d: both %.40q and %.40q could be the column to read; rename one", line, c.name, name)
-			} else if ok {
-				*c = column{name: strings.TrimSpace(name), index: i, unit: unit}
+		choices := [][]string{usualNames[r], rarerNames[r]}
+		flag := [roles]string{timeRole: "--time-column", durationRole: "--duration-column", serviceRole: "--service-column"}[r]
+		chosen := [roles]string{timeRole: o.TimeColumn, durationRole: o.DurationColumn, serviceRole: o.ServiceColumn}[r]
+		if chosen != "" {
+			choices = [][]string{{simplify(chosen)}}
+		}
+		for _, wanted := range choices {
+			c, err := findColumn(names, wanted)
+			if err != nil {
+				return nil, fmt.Errorf("line %d: %w", line, err)
+			}
+			if c.name != "" {
+				t.columns[r] = c
+				break
 			}
 		}
 		switch {
@@ -93,6 +114,18 @@ func tableOf(names []string, line int, o Options) (*table, error) {
 		}
 	}
 	return t, nil
+}
+
+func findColumn(names, wanted []string) (c column, err error) {
+	for i, name := range names {
+		unit, ok := matches(name, wanted)
+		if ok && c.name != "" {
+			return c, fmt.Errorf("both %.40q and %.40q could be the column to read; rename one", c.name, name)
+		} else if ok {
+			c = column{name: strings.TrimSpace(name), index: i, unit: unit}
+		}
+	}
+	return c, nil
 }
 
 func (t *table) add(line int, row []string) {

@@ -20,6 +20,20 @@ func (t *table) arrivals(o Options) ([]time.Duration, error) {
 	if _, err := time.Parse(compact, first); (err != nil || o.TimeUnit != 0) && strings.Trim(withoutSpaces(first), "0123456789.,eE+") == "" && first != "" {
 		return t.offsets(o)
 	}
+	dates, err := t.datesInOrder(o)
+	if err != nil {
+		return nil, err
+	}
+	t.origin = dates[0]
+	out := make([]time.Duration, len(dates))
+	for i, at := range dates {
+		out[i] = at.Sub(t.origin)
+	}
+	return out, nil
+}
+
+// datesInOrder finds out whether the day or the month comes first.
+func (t *table) datesInOrder(o Options) ([]time.Time, error) {
 	if o.DateOrder != "" {
 		return t.dates(o.DateOrder)
 	}
@@ -31,7 +45,7 @@ func (t *table) arrivals(o Options) ([]time.Duration, error) {
 	switch {
 	case monthErr != nil && dayErr != nil && len(monthFirst) >= len(dayFirst):
 		return nil, monthErr
-	case monthErr != nil && shortDotted.MatchString(first):
+	case monthErr != nil && shortDotted.MatchString(t.columns[timeRole].cells[0]):
 		return nil, t.fault(timeRole, 0, "could have the day or the year first; give --date-order dmy, or write the year in full")
 	case monthErr != nil:
 		return dayFirst, dayErr
@@ -39,9 +53,12 @@ func (t *table) arrivals(o Options) ([]time.Duration, error) {
 		return monthFirst, nil
 	}
 	for i := range dayFirst {
-		if dayFirst[i] != monthFirst[i] {
+		if dayFirst[i].Sub(dayFirst[0]) != monthFirst[i].Sub(monthFirst[0]) {
 			return nil, t.fault(timeRole, i, "could have the day or the month first; give --date-order dmy or mdy")
 		}
+	}
+	if (o.From.isDate() || o.Until.isDate()) && !dayFirst[0].Equal(monthFirst[0]) {
+		return nil, t.fault(timeRole, 0, "could have the day or the month first; give --date-order dmy or mdy")
 	}
 	return dayFirst, nil
 }
@@ -74,6 +91,9 @@ func (t *table) offsets(o Options) ([]time.Duration, error) {
 	default:
 		return nil, t.fault(timeRole, 0, "has no unit; give --time-unit s, ms, or days for a spreadsheet's dates")
 	}
+	if seconds := least * unit.Seconds(); seconds >= 1e8 && seconds < 4e9 && unit <= time.Second {
+		t.origin = time.UnixMicro(int64(seconds * 1e6))
+	}
 	out := make([]time.Duration, len(values))
 	for i, value := range values {
 		out[i] = time.Duration(min((value-least)*float64(unit), float64(2*MaxLength))).Round(time.Microsecond)
@@ -101,10 +121,9 @@ func layouts(order DateOrder) (all []string) {
 }
 
 // dates returns, with an error, the rows that came before it.
-func (t *table) dates(order DateOrder) ([]time.Duration, error) {
+func (t *table) dates(order DateOrder) ([]time.Time, error) {
 	cells, known := t.columns[timeRole].cells, layouts(order)
-	out := make([]time.Duration, 0, len(cells))
-	var origin time.Time
+	out := make([]time.Time, 0, len(cells))
 	var zoned, seconds bool
 	for i, cell := range cells {
 		at, err := time.Parse(known[0], cell)
@@ -118,13 +137,13 @@ func (t *table) dates(order DateOrder) ([]time.Duration, error) {
 		}
 		hasZone := strings.ContainsAny(known[0], "ZUG")
 		if i == 0 {
-			origin, zoned = at, hasZone
+			zoned = hasZone
 		}
 		if hasZone != zoned {
 			return out, t.fault(timeRole, i, "and line %d differ in having a time zone; give one on both or on neither", t.lines[0])
 		}
 		seconds = seconds || strings.Contains(known[0], "05")
-		out = append(out, at.Sub(origin))
+		out = append(out, at)
 	}
 	if note := "The times have no seconds, so each minute's requests come at once."; !seconds && !slices.Contains(t.notes, note) {
 		t.notes = append(t.notes, note)

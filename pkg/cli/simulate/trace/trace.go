@@ -18,9 +18,12 @@ import (
 
 // The bounds of a trace.
 const (
-	MaxBytes   = 512 << 20
-	MaxLength  = 366 * 24 * time.Hour
-	MaxRequest = 24 * time.Hour
+	MaxBytes    = 512 << 20
+	MaxLength   = 366 * 24 * time.Hour
+	MaxRequest  = 24 * time.Hour
+	MaxServices = 2000
+	// MaxDevices bounds those of one pod, and those of a simulated cluster.
+	MaxDevices = 10_000
 )
 
 // A Request comes At a time after the trace's first one.
@@ -37,8 +40,10 @@ const (
 
 // Options settle what a file leaves open. Errors name them as the flags of "ebb simulate".
 type Options struct {
-	// TimeColumn and DurationColumn are found by their usual names if empty.
-	TimeColumn, DurationColumn string
+	// The columns are found by their usual names if these are empty.
+	TimeColumn, DurationColumn, ServiceColumn string
+	// ByService divides the requests among Services. Otherwise they are all one's.
+	ByService bool
 	// TimeUnit and DurationUnit are those of bare numbers, if not 0.
 	TimeUnit, DurationUnit time.Duration
 	DateOrder              DateOrder
@@ -49,12 +54,19 @@ type Options struct {
 	Duration time.Duration
 	// PerContextToken and PerGeneratedToken give the durations of a trace that has only tokens.
 	PerContextToken, PerGeneratedToken time.Duration
+
+	// From and Until keep the requests that come at or after the one, and before the other.
+	From, Until Moment
+	// Speed, unless it is 0, divides all times and durations.
+	Speed float64
 }
 
 // A Trace has at least one request.
 type Trace struct {
 	// Requests are in order of arrival.
 	Requests []Request
+	// Services have the same requests, and are in order of their names.
+	Services []Service
 	// Notes say what had to be assumed.
 	Notes []string
 }
@@ -94,15 +106,39 @@ func (t *table) trace(o Options) (Trace, error) {
 	if err != nil {
 		return Trace{}, err
 	}
-	first, requests := slices.Min(arrivals), make([]Request, len(arrivals))
-	for i := range requests {
-		requests[i] = Request{arrivals[i] - first, durations[i]}
-		if requests[i].At > MaxLength || requests[i].At < 0 {
+	first := slices.Min(arrivals)
+	for i, at := range arrivals {
+		if at-first > MaxLength || at-first < 0 {
 			return Trace{}, t.fault(timeRole, i, "is more than a year after line %d; mend one of them, or give --time-unit", t.lines[slices.Index(arrivals, first)])
 		}
 	}
-	slices.SortFunc(requests, func(a, b Request) int { return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.Takes, b.Takes)) })
-	return Trace{requests, t.notes}, nil
+	rows, err := t.between(arrivals, o)
+	if err != nil {
+		return Trace{}, err
+	}
+	rows, err = t.withService(rows, o)
+	if err != nil {
+		return Trace{}, err
+	}
+	slices.SortFunc(rows, func(a, b int) int {
+		return cmp.Or(cmp.Compare(arrivals[a], arrivals[b]), cmp.Compare(durations[a], durations[b]))
+	})
+	requests := make([]Request, len(rows))
+	for i, row := range rows {
+		requests[i] = Request{o.sped(arrivals[row] - arrivals[rows[0]]), o.sped(durations[row])}
+	}
+	services, err := t.services(rows, requests)
+	if err != nil {
+		return Trace{}, err
+	}
+	return Trace{requests, services, t.notes}, nil
+}
+
+func (o Options) sped(d time.Duration) time.Duration {
+	if o.Speed == 0 || o.Speed == 1 {
+		return d
+	}
+	return time.Duration(float64(d) / o.Speed)
 }
 
 func (t *table) durations(o Options) ([]time.Duration, error) {
