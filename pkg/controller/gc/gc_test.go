@@ -5,8 +5,10 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
@@ -88,4 +90,72 @@ func TestRetention(t *testing.T) {
 			}, New)
 		})
 	}
+}
+
+func collectAtOnce(c *rt.Cluster) {
+	c.Configure(settings.RetentionMap, "min-non-active-revisions", "0")
+	c.Configure(settings.RetentionMap, "max-non-active-revisions", "0")
+}
+
+func TestARevisionStaysUntilItIsDrained(t *testing.T) {
+	const timeout = 300 * time.Second
+	autoscaler := func(edit func(*v1alpha1.PodAutoscaler)) func(*rt.Cluster) {
+		return func(c *rt.Cluster) { rt.Edit(c, "1", edit) }
+	}
+	pod := func(phase corev1.PodPhase) func(*rt.Cluster) {
+		return func(c *rt.Cluster) {
+			uid := string(rt.Get[*v1.Revision](c, "1").UID)
+			rt.Create(c, &corev1.Pod{ObjectMeta: rt.Meta("pod", serving.RevisionUIDLabel, uid), Status: corev1.PodStatus{Phase: phase}})
+		}
+	}
+	for rule, tt := range map[string]struct {
+		prepare func(*rt.Cluster)
+		stays   bool
+	}{
+		"an idle one goes":                    {prepare: func(*rt.Cluster) {}},
+		"a pod that has ended holds nothing":  {prepare: pod(corev1.PodFailed)},
+		"a pod finishes its requests":         {prepare: pod(corev1.PodRunning), stays: true},
+		"requests wait for a pod":             {prepare: autoscaler(func(pa *v1alpha1.PodAutoscaler) { pa.Status.DesiredScale = new(int32(1)) }), stays: true},
+		"the autoscaler has not been told":    {prepare: autoscaler(func(pa *v1alpha1.PodAutoscaler) { pa.Spec.Reachability = v1alpha1.Reachable }), stays: true},
+		"the autoscaler has not yet answered": {prepare: autoscaler(func(pa *v1alpha1.PodAutoscaler) { pa.Status.ObservedGeneration = 0 }), stays: true},
+		"a rollout holds its pods back": {
+			prepare: func(c *rt.Cluster) { rt.Create(c, &v1.StagePodAutoscaler{ObjectMeta: rt.Meta("1")}) }, stays: true,
+		},
+	} {
+		t.Run(rule, func(t *testing.T) {
+			rt.Run(t, func(c *rt.Cluster) {
+				populate(c)
+				rt.Edit(c, "1", func(rev *v1.Revision) {
+					rev.Spec.TimeoutSeconds = new(int64(timeout.Seconds()))
+					rev.Annotations[serving.RoutingStateModifiedAnnotation] = time.Now().Format(time.RFC3339)
+				})
+				pa := &v1alpha1.PodAutoscaler{ObjectMeta: rt.Meta("1"), Spec: v1alpha1.PodAutoscalerSpec{Reachability: v1alpha1.Unreachable}}
+				pa.Status.ObservedGeneration, pa.Status.DesiredScale = 1, new(int32(0))
+				rt.Create(c, pa)
+				collectAtOnce(c)
+				c.Wait(settleTime / 2)
+				rt.Equal(c, "the revisions left before the last requests can have been heard of", left(c), "145")
+				tt.prepare(c)
+				c.Wait(timeout - time.Minute)
+				rt.Equal(c, "whether it is there within its timeout", rt.Exists[*v1.Revision](c, "1"), tt.stays)
+				c.Wait(time.Minute + settleTime)
+				rt.Equal(c, "the revisions left after it", left(c), "45")
+			}, New)
+		})
+	}
+}
+
+func TestWhatARollbackLeadsToStays(t *testing.T) {
+	rt.Run(t, func(c *rt.Cluster) {
+		populate(c)
+		rt.Create(c, &v1.RolloutOrchestrator{ObjectMeta: rt.Meta("hello"), Spec: v1.RolloutOrchestratorSpec{Progress: v1.RolloutProgress{LastGood: "3", Fallback: "1"}}})
+		collectAtOnce(c)
+		c.Wait(time.Hour)
+		rt.Equal(c, "before the probation", left(c), "1345")
+		rt.Edit(c, "hello", func(ro *v1.RolloutOrchestrator) { ro.Spec.Progress.ProbationSince = metav1.Now() })
+		c.Wait(2*v1.Probation - 2*time.Second)
+		rt.Equal(c, "while its failure can be acted on", left(c), "1345")
+		c.Wait(2 * time.Second)
+		rt.Equal(c, "after that", left(c), "345")
+	}, New)
 }

@@ -3,6 +3,7 @@ package v1
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -138,6 +139,24 @@ type RolloutProgress struct {
 	// PausedAt out of PausedOf pods are new while the rollout is paused.
 	PausedAt int32 `json:"pausedAt,omitempty"`
 	PausedOf int32 `json:"pausedOf,omitempty"`
+}
+
+// Probation is a Revision's first time in full service, in which a failure leads back to
+// RolloutProgress.Fallback. A sign of trouble within it is acted on for as long again.
+const Probation = time.Minute
+
+// FallbackUntil returns when Fallback is no longer needed, or zero before the probation has begun.
+func (p *RolloutProgress) FallbackUntil() time.Time {
+	if p.ProbationSince.IsZero() {
+		return time.Time{}
+	}
+	return p.ProbationSince.Add(2 * Probation)
+}
+
+// MayReturnTo reports whether a rollback could still lead to a Revision.
+func (p *RolloutProgress) MayReturnTo(revision string, now time.Time) bool {
+	fallback := revision == p.Fallback && (p.ProbationSince.IsZero() || now.Before(p.FallbackUntil()))
+	return revision != "" && (revision == p.LastGood || fallback)
 }
 
 // RolloutRetry is what decides when, and how, a withdrawn Revision is tried again.
