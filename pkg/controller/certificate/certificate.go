@@ -20,7 +20,9 @@ import (
 	"knative.dev/pkg/kmeta"
 
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
 	"github.com/ebb-serving/ebb/pkg/controller/kingress"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/daemon"
 	"github.com/ebb-serving/ebb/pkg/kube/loop"
@@ -124,6 +126,10 @@ func report(conditions apis.ConditionManager, exposure settings.Exposure, wanted
 		conditions.MarkTrueWithReason(provisioned, v1.ReasonTLSNotEnabled, "external-domain-tls is off, or no host is public.")
 	case child.IsNotOwned(failure):
 		conditions.MarkFalse(provisioned, v1.ReasonCertificateNotOwned, "%v", failure)
+	case refusal.OverQuota(failure) && pending != nil:
+		refusal.Mark(conditions, provisioned, v1.ReasonCertificateNotReady, failure)
+	case diagnosis.Refused(failure) && pending != nil:
+		conditions.MarkFalse(provisioned, v1.ReasonCertificateProvisionFailed, "%s", diagnosis.OfRefusal(failure.Error()).Message())
 	case failure != nil && pending != nil:
 		conditions.MarkFalse(provisioned, v1.ReasonCertificateProvisionFailed, "%v", failure)
 	case pending == nil:

@@ -11,6 +11,8 @@ import (
 	netconfig "knative.dev/networking/pkg/config"
 
 	"github.com/ebb-serving/ebb/pkg/apis/serving/v1beta1"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
@@ -38,7 +40,11 @@ func (r *mappingReconciler) claim(ctx context.Context, m *v1beta1.DomainMapping,
 		m.Conditions().MarkFalse(v1beta1.ConditionDomainClaimed, v1beta1.ReasonDomainAlreadyClaimed,
 			"There is no ClusterDomainClaim %q. An administrator can create one for this namespace, or turn on autocreate-cluster-domain-claims in config-network.", m.Name)
 	case err != nil:
-		return false, fmt.Errorf("claiming the domain: %w", err)
+		err = fmt.Errorf("claiming the domain: %w", err)
+		if diagnosis.Refused(err) {
+			refusal.Mark(m.Conditions(), v1beta1.ConditionDomainClaimed, "", err)
+		}
+		return false, err
 	case claim.Spec.Namespace != m.Namespace:
 		m.Conditions().MarkFalse(v1beta1.ConditionDomainClaimed, v1beta1.ReasonDomainAlreadyClaimed,
 			"ClusterDomainClaim %q gives the domain to another namespace.", m.Name)

@@ -24,6 +24,7 @@ import (
 	generated "github.com/ebb-serving/ebb/pkg/client/injection/reconciler/serving/v1beta1/domainmapping"
 	listers "github.com/ebb-serving/ebb/pkg/client/listers/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/certificate"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
 	"github.com/ebb-serving/ebb/pkg/controller/kingress"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/condition"
@@ -41,6 +42,7 @@ type mappingReconciler struct {
 	services     listers.ServiceLister
 	routes       listers.RouteLister
 	certificates *certificate.Keeper
+	quotas       *refusal.Waitlist
 	wake         func(loop.Key, time.Duration)
 }
 
@@ -53,7 +55,7 @@ func New(d *daemon.Daemon, g *loop.Group) {
 		services: kinds.Services().Lister(), routes: kinds.Routes().Lister(), certificates: certificate.NewKeeper(d),
 	}
 	l := g.Add("domainmapping", generated.NewReconciler(context.Background(), d.Logger, status.EbbClient{Interface: d.Ebb}, mappings.Lister(), d.Recorder, r), mappings.Informer())
-	r.wake = l.EnqueueAfter
+	r.wake, r.quotas = l.EnqueueAfter, refusal.NewWaitlist(d, l, mappings.Informer())
 	r.certificates.Watch(l, "DomainMapping")
 
 	index := func(name string, key func(*v1beta1.DomainMapping) loop.Key) func(loop.Key) []loop.Key {
@@ -76,6 +78,10 @@ func New(d *daemon.Daemon, g *loop.Group) {
 func childName(m *v1beta1.DomainMapping) string { return kmeta.ChildName(m.Name, "") }
 
 func (r *mappingReconciler) ReconcileKind(ctx context.Context, m *v1beta1.DomainMapping) reconciler.Event {
+	return r.quotas.Await(m, r.reconcile(ctx, m))
+}
+
+func (r *mappingReconciler) reconcile(ctx context.Context, m *v1beta1.DomainMapping) error {
 	cfg, conditions := r.Settings.Load(), m.Conditions()
 	defer condition.MarkStalled(conditions, v1beta1.ReasonDomainAlreadyClaimed, v1beta1.ReasonResolveFailed)
 	exposure, _ := cfg.Exposure(m.Annotations)
@@ -110,11 +116,9 @@ func (r *mappingReconciler) ReconcileKind(ctx context.Context, m *v1beta1.Domain
 
 	want := makeIngress(m, exposure, security, to)
 	ingress, err := child.Ensure(ctx, r.ingresses.Ingresses(m.Namespace), r.Networking.NetworkingV1alpha1().Ingresses(m.Namespace),
-		want, func(have *netv1alpha1.Ingress) {
-			have.Labels, have.Annotations, have.Spec = want.Labels, want.Annotations, want.Spec
-		})
+		want, func(have *netv1alpha1.Ingress) { kingress.Update(have, want) })
 	if err != nil {
-		condition.MarkFailure(conditions, v1beta1.ConditionIngressReady, v1.ReasonIngressNotConfigured, err)
+		refusal.Mark(conditions, v1beta1.ConditionIngressReady, v1.ReasonIngressNotConfigured, err)
 		return err
 	}
 	kingress.Mirror(conditions, v1beta1.ConditionIngressReady, ingress)

@@ -2,7 +2,11 @@
 package kingress
 
 import (
+	"iter"
+	"net/url"
+
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 	"knative.dev/networking/pkg/apis/networking"
 	netv1alpha1 "knative.dev/networking/pkg/apis/networking/v1alpha1"
 	netconfig "knative.dev/networking/pkg/config"
@@ -13,6 +17,7 @@ import (
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/condition"
+	"github.com/ebb-serving/ebb/pkg/protocol/names"
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
 
@@ -34,11 +39,64 @@ func Annotations(owner kmeta.OwnerRefable) map[string]string {
 		networking.IngressClassAnnotationAltKey, networking.CertificateClassAnnotationAltKey)
 }
 
+// classHeader is added to the requests of an Ingress from a change of its class until an
+// ingress has taken that in. The class is an annotation, so alone it would make no new
+// generation, and the status that the earlier class wrote would pass for the present one.
+const classHeader = "Ebb-Ingress-Class"
+
+// Update brings an existing Ingress into line with want.
+func Update(have, want *netv1alpha1.Ingress) {
+	if classOf(have) != classOf(want) || changingClass(have) {
+		want = want.DeepCopy()
+		for path := range pathsOf(want) {
+			path.AppendHeaders = kmap.Union(path.AppendHeaders, map[string]string{classHeader: url.QueryEscape(classOf(want))})
+		}
+	}
+	have.Labels, have.Annotations, have.Spec = want.Labels, want.Annotations, want.Spec
+}
+
+func classOf(ingress *netv1alpha1.Ingress) string {
+	return ingress.Annotations[networking.IngressClassAnnotationKey]
+}
+
+func changingClass(ingress *netv1alpha1.Ingress) bool {
+	for path := range pathsOf(ingress) {
+		if _, marked := path.AppendHeaders[classHeader]; marked {
+			return ingress.Status.ObservedGeneration != ingress.Generation
+		}
+	}
+	return false
+}
+
+func pathsOf(ingress *netv1alpha1.Ingress) iter.Seq[*netv1alpha1.HTTPIngressPath] {
+	return func(yield func(*netv1alpha1.HTTPIngressPath) bool) {
+		for _, rule := range ingress.Spec.Rules {
+			paths := ptr.Deref(rule.HTTP, netv1alpha1.HTTPIngressRuleValue{}).Paths
+			for i := range paths {
+				if !yield(&paths[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Unserved reports that no ingress has answered for an Ingress since it got its class.
+// The built-in gateway's class always has one.
+func Unserved(ingress *netv1alpha1.Ingress) bool {
+	return classOf(ingress) != names.IngressClass && (ingress.Status.ObservedGeneration == 0 || changingClass(ingress))
+}
+
 // Mirror gives the condition t the state of an Ingress's present generation.
 func Mirror(conditions apis.ConditionManager, t apis.ConditionType, ingress *netv1alpha1.Ingress) {
-	if ingress.Status.ObservedGeneration != ingress.Generation {
-		conditions.MarkUnknown(t, v1.ReasonIngressNotConfigured, "The ingress has not yet taken in the latest traffic.")
-		return
+	switch class := classOf(ingress); {
+	case ingress.Status.ObservedGeneration == ingress.Generation:
+		condition.Mirror(conditions, t, ingress.Status.GetCondition(netv1alpha1.IngressConditionReady))
+	case Unserved(ingress):
+		conditions.MarkUnknown(t, v1.ReasonIngressClassNotServed,
+			"No ingress serves the class %.253q yet. Install one that does, or change the annotation %s or ingress-class in config-network. The built-in gateway's class is %q.",
+			class, networking.IngressClassAnnotationAltKey, names.IngressClass)
+	default:
+		conditions.MarkUnknown(t, v1.ReasonIngressNotConfigured, "The ingress of class %.253q has not yet taken in the latest traffic.", class)
 	}
-	condition.Mirror(conditions, t, ingress.Status.GetCondition(netv1alpha1.IngressConditionReady))
 }

@@ -58,7 +58,7 @@ func add(d *daemon.Daemon, g *loop.Group, lookup digest.Lookup) {
 	autoscalers := d.Informers.Ebb.Autoscaling().V1alpha1().PodAutoscalers()
 	deployments := d.Informers.OfRevisions.Apps().V1().Deployments()
 	pods := d.Informers.OfRevisions.Core().V1().Pods().Informer()
-	quotas := d.Informers.Kube().Core().V1().ResourceQuotas().Informer()
+	quotas := d.Informers.Everywhere.Core().V1().ResourceQuotas().Informer()
 	r := &revisionReconciler{
 		Daemon:         d,
 		configurations: kinds.Configurations().Lister(),

@@ -3,7 +3,6 @@ package route
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/netip"
 	"slices"
 
@@ -24,15 +23,16 @@ import (
 // A placeholder is the Kubernetes Service that makes a host's cluster-local name
 // resolve to the ingress.
 
+// ensurePlaceholders tries them all, and returns the first error.
 func (r *routeReconciler) ensurePlaceholders(ctx context.Context, route *v1.Route, hosts []host, ingress *netv1alpha1.Ingress, existing []*corev1.Service) (err error) {
 	for _, have := range existing {
 		if !slices.ContainsFunc(hosts, func(h host) bool { return h.name == have.Name }) {
-			err = errors.Join(err, child.Delete(ctx, r.Kube.CoreV1().Services(route.Namespace), have, route))
+			err = cmp.Or(err, child.Delete(ctx, r.Kube.CoreV1().Services(route.Namespace), have, route))
 		}
 	}
 	if entry, known := entryPoint(ingress); known {
 		for _, h := range hosts {
-			err = errors.Join(err, r.ensurePlaceholder(ctx, route, h.name, entry))
+			err = cmp.Or(err, r.ensurePlaceholder(ctx, route, h.name, entry))
 		}
 	}
 	return err

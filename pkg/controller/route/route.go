@@ -22,6 +22,7 @@ import (
 	generated "github.com/ebb-serving/ebb/pkg/client/injection/reconciler/serving/v1/route"
 	listers "github.com/ebb-serving/ebb/pkg/client/listers/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/certificate"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
 	"github.com/ebb-serving/ebb/pkg/controller/kingress"
 	"github.com/ebb-serving/ebb/pkg/controller/route/referrers"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
@@ -43,6 +44,7 @@ type routeReconciler struct {
 	slices         discoverylisters.EndpointSliceLister
 	placeholdersOf loop.Index[*corev1.Service]
 	certificates   *certificate.Keeper
+	quotas         *refusal.Waitlist
 	wake           func(loop.Key, time.Duration)
 }
 
@@ -64,7 +66,7 @@ func New(d *daemon.Daemon, g *loop.Group) {
 	}
 	inner := generated.NewReconciler(context.Background(), d.Logger, d.Ebb, kinds.Routes().Lister(), d.Recorder, r, status.SkipGenerated)
 	l := g.Add("route", finalizerRemover{inner.(loop.Reconciler), d.Ebb, kinds.Routes().Lister()}, kinds.Routes().Informer())
-	r.wake = l.EnqueueAfter
+	r.wake, r.quotas = l.EnqueueAfter, refusal.NewWaitlist(d, l, kinds.Routes().Informer())
 	r.certificates.Watch(l, "Route")
 
 	referring := referrers.New(kinds.Routes().Informer())
@@ -82,7 +84,7 @@ func New(d *daemon.Daemon, g *loop.Group) {
 }
 
 func (r *routeReconciler) ReconcileKind(ctx context.Context, route *v1.Route) reconciler.Event {
-	return status.Reconcile(ctx, r.Ebb.ServingV1().Routes(route.Namespace), route, r.reconcile, nil)
+	return r.quotas.Await(route, status.Reconcile(ctx, r.Ebb.ServingV1().Routes(route.Namespace), route, r.reconcile, nil))
 }
 
 func (r *routeReconciler) reconcile(ctx context.Context, route *v1.Route) error {
@@ -123,7 +125,7 @@ func (r *routeReconciler) reconcile(ctx context.Context, route *v1.Route) error 
 		err = r.ensurePlaceholders(ctx, route, hosts, ingress, placeholders)
 	}
 	if err != nil {
-		condition.MarkFailure(conditions, v1.RouteConditionIngressReady, v1.ReasonIngressNotConfigured, err)
+		refusal.Mark(conditions, v1.RouteConditionIngressReady, v1.ReasonIngressNotConfigured, err)
 		return err
 	}
 	r.reportIngress(route, ingress, plan.rollout)
@@ -164,14 +166,13 @@ func (r *routeReconciler) ensureIngress(ctx context.Context, p *ingressPlan) (*n
 	return child.Ensure(ctx, r.ingresses.Ingresses(namespace), r.Networking.NetworkingV1alpha1().Ingresses(namespace),
 		p.ingress(), func(have *netv1alpha1.Ingress) {
 			p.stage(have, revisions, now)
-			want := p.ingress()
-			have.Labels, have.Annotations, have.Spec = want.Labels, want.Annotations, want.Spec
+			kingress.Update(have, p.ingress())
 		})
 }
 
 func (r *routeReconciler) reportIngress(route *v1.Route, ingress *netv1alpha1.Ingress, progress gradualRollout) {
 	moving := progress.moving()
-	if len(moving) == 0 || ingress.Status.GetCondition(netv1alpha1.IngressConditionReady).IsFalse() {
+	if len(moving) == 0 || kingress.Unserved(ingress) || ingress.Status.GetCondition(netv1alpha1.IngressConditionReady).IsFalse() {
 		kingress.Mirror(route.Conditions(), v1.RouteConditionIngressReady, ingress)
 	} else {
 		newest := moving[0].newest()

@@ -156,7 +156,7 @@ func (w *fixture) try() (writes []string, err error) {
 	w.kube.ClearActions()
 	before := w.sks.DeepCopy()
 	reconciler.PreProcessReconcile(w.t.Context(), w.sks)
-	err = w.last.ReconcileKind(w.t.Context(), w.sks)
+	err = w.last.reconcile(w.t.Context(), w.sks)
 	reconciler.PostProcessReconcile(w.t.Context(), w.sks, before)
 	for _, action := range w.kube.Actions() {
 		if action.GetVerb() != "get" {

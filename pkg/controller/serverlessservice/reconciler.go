@@ -4,7 +4,6 @@ package serverlessservice
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -18,7 +17,10 @@ import (
 	"knative.dev/pkg/reconciler"
 
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/internal/kubeproxy"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/condition"
 	"github.com/ebb-serving/ebb/pkg/kube/daemon"
@@ -37,6 +39,7 @@ type sksReconciler struct {
 	slices     *mutation.Cache[*discoveryv1.EndpointSlice]
 	byService  loop.Index[*discoveryv1.EndpointSlice]
 	activators *activators
+	quotas     *refusal.Waitlist
 }
 
 func newReconciler(d *daemon.Daemon) *sksReconciler {
@@ -55,6 +58,7 @@ func New(d *daemon.Daemon, g *loop.Group) {
 	r := newReconciler(d)
 	l := g.Add("serverlessservice",
 		generated.NewReconciler(context.Background(), d.Logger, status.NetworkingClient{Interface: d.Networking}, objects.Lister(), d.Recorder, r), objects.Informer())
+	r.quotas = refusal.NewWaitlist(d, l, objects.Informer())
 	loop.Watch(l, d.Informers.OfRevisions.Core().V1().Services().Informer(), loop.Label(ownerLabel))
 	loop.Watch(l, d.Informers.OfRevisions.Discovery().V1().EndpointSlices().Informer(), loop.Label(ownerLabel))
 	d.Settings.OnChange(l.Resync, settings.AutoscalerMap)
@@ -80,6 +84,10 @@ func (r *sksReconciler) stranded(sks *netv1alpha1.ServerlessService, ready map[s
 
 // ReconcileKind implements generated.Interface.
 func (r *sksReconciler) ReconcileKind(ctx context.Context, sks *netv1alpha1.ServerlessService) reconciler.Event {
+	return r.quotas.Await(sks, r.reconcile(ctx, sks))
+}
+
+func (r *sksReconciler) reconcile(ctx context.Context, sks *netv1alpha1.ServerlessService) error {
 	if sks.Labels[serving.RevisionUIDLabel] == "" {
 		sks.GetConditionSet().Manage(&sks.Status).MarkFalse(netv1alpha1.ServerlessServiceConditionEndspointsPopulated,
 			"NoSelector", "The label %s is missing; set it to the value that the pods have.", serving.RevisionUIDLabel)
@@ -179,16 +187,20 @@ func (r *sksReconciler) ensureSlices(ctx context.Context, sks *netv1alpha1.Serve
 	return nil
 }
 
-// failed records an error in the status, and has the reconcile tried again.
+// failed records an error in the status, and has the reconcile tried again. The
+// Revision's diagnosis reads the message of a False condition.
 func failed(sks *netv1alpha1.ServerlessService, reason string, err error) error {
 	conditions := sks.GetConditionSet().Manage(&sks.Status)
 	const populated = netv1alpha1.ServerlessServiceConditionEndspointsPopulated
-	if taken, is := errors.AsType[*child.NotOwnedError](err); is {
-		conditions.MarkFalse(populated, "NotOwned", "%s", taken)
+	switch {
+	case child.IsNotOwned(err):
+		conditions.MarkFalse(populated, v1.ReasonNotOwned, "%s", err)
 		sks.Status.MarkActivatorEndpointsRemoved()
-	} else if sks.Status.ServiceName == "" {
+	case diagnosis.Refused(err):
+		conditions.MarkFalse(populated, v1.ReasonFailedCreate, "%s", err)
+	case sks.Status.ServiceName == "":
 		conditions.MarkUnknown(populated, reason, "%s", err)
-	} else {
+	default:
 		// What exists still serves. This keeps Ready as it was for a new generation.
 		condition.Mirror(conditions, populated, conditions.GetCondition(populated))
 	}

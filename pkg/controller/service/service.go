@@ -13,6 +13,7 @@ import (
 	"github.com/ebb-serving/ebb/pkg/client/clientset/versioned"
 	generated "github.com/ebb-serving/ebb/pkg/client/injection/reconciler/serving/v1/service"
 	listers "github.com/ebb-serving/ebb/pkg/client/listers/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/condition"
 	"github.com/ebb-serving/ebb/pkg/kube/daemon"
@@ -25,6 +26,7 @@ type serviceReconciler struct {
 	configurations listers.ConfigurationLister
 	routes         listers.RouteLister
 	orchestrators  listers.RolloutOrchestratorLister
+	quotas         *refusal.Waitlist
 }
 
 // New adds the reconciler to g.
@@ -36,16 +38,17 @@ func New(d *daemon.Daemon, g *loop.Group) {
 	l := g.Add("service",
 		generated.NewReconciler(context.Background(), d.Logger, d.Ebb, kinds.Services().Lister(), d.Recorder, r, status.SkipGenerated),
 		kinds.Services().Informer())
+	r.quotas = refusal.NewWaitlist(d, l, kinds.Services().Informer())
 	loop.Watch(l, kinds.Configurations().Informer(), loop.Self)
 	loop.Watch(l, kinds.Routes().Informer(), loop.Self)
 	loop.Watch(l, kinds.RolloutOrchestrators().Informer(), loop.Self)
 }
 
 func (r *serviceReconciler) ReconcileKind(ctx context.Context, s *v1.Service) reconciler.Event {
-	return status.Reconcile(ctx, r.client.ServingV1().Services(s.Namespace), s, r.reconcile, func(s *v1.Service) bool {
+	return r.quotas.Await(s, status.Reconcile(ctx, r.client.ServingV1().Services(s.Namespace), s, r.reconcile, func(s *v1.Service) bool {
 		c := s.Status.GetCondition(v1.ServiceConditionConfigurationsReady)
 		return c.Message != "" && c.Reason != v1.ReasonOutOfDate
-	})
+	}))
 }
 
 func (r *serviceReconciler) reconcile(ctx context.Context, s *v1.Service) error {
@@ -93,6 +96,6 @@ func (r *serviceReconciler) ensureRoute(ctx context.Context, s *v1.Service) (*v1
 }
 
 func reportFailure(s *v1.Service, t apis.ConditionType, err error) error {
-	condition.MarkFailure(s.Conditions(), t, v1.ReasonOutOfDate, err)
+	refusal.Mark(s.Conditions(), t, v1.ReasonOutOfDate, err)
 	return err
 }

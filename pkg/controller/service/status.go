@@ -9,6 +9,7 @@ import (
 	"knative.dev/pkg/apis"
 
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
 	"github.com/ebb-serving/ebb/pkg/kube/condition"
 )
 
@@ -44,7 +45,7 @@ func reportRoute(s *v1.Service, route *v1.Route, ro *v1.RolloutOrchestrator) {
 	s.Status.RouteStatusFields = route.Status.RouteStatusFields
 	latest := s.Status.LatestReadyRevisionName
 	migrated := maps.Equal(shares(route.Spec.Traffic, latest), shares(route.Status.Traffic, latest))
-	if unready := rolloutCondition(s, ro, migrated); unready != nil && !route.Conditions().GetTopLevelCondition().IsFalse() {
+	if unready := rolloutCondition(s, ro, migrated); unready != nil && !blocked(route) {
 		condition.Mirror(s.Conditions(), v1.ServiceConditionRoutesReady, unready)
 		return
 	}
@@ -53,6 +54,12 @@ func reportRoute(s *v1.Service, route *v1.Route, ro *v1.RolloutOrchestrator) {
 		return
 	}
 	condition.Mirror(s.Conditions(), v1.ServiceConditionRoutesReady, route.Conditions().GetTopLevelCondition())
+}
+
+// blocked reports that a Route lacks something which no rollout will bring.
+func blocked(route *v1.Route) bool {
+	ready := route.Conditions().GetTopLevelCondition()
+	return ready.IsFalse() || refusal.Marked(ready) || ready.GetReason() == v1.ReasonIngressClassNotServed
 }
 
 // rolloutCondition returns why the rollout of the present template keeps the Service from being Ready, or nil.

@@ -28,6 +28,8 @@ type Informers struct {
 	OfRevisions, OfRoutes informers.SharedInformerFactory
 	// System has the built-in kinds in the system namespace.
 	System informers.SharedInformerFactory
+	// Everywhere has all objects of a built-in kind, and so is for kinds that have few.
+	Everywhere informers.SharedInformerFactory
 
 	kube      kubernetes.Interface
 	factories []factory
@@ -49,6 +51,7 @@ func NewInformers(c Clients, systemNamespace string) *Informers {
 	i.OfRevisions = i.Kube(Labelled(serving.RevisionUIDLabel))
 	i.OfRoutes = i.Kube(Labelled(serving.RouteLabel))
 	i.System = i.Kube(informers.WithNamespace(systemNamespace))
+	i.Everywhere = i.Kube()
 	return i
 }
 

@@ -34,12 +34,13 @@ const (
 	ReasonReplacingPods  = "ReplacingPods"
 
 	// Of a Route.
-	ReasonRevisionMissing      = "RevisionMissing"
-	ReasonConfigurationMissing = "ConfigurationMissing"
-	ReasonRevisionNotOwned     = "RevisionNotOwned"
-	ReasonErrorConfig          = "ErrorConfig"
-	ReasonIngressNotConfigured = "IngressNotConfigured"
-	ReasonRolloutInProgress    = "RolloutInProgress"
+	ReasonRevisionMissing       = "RevisionMissing"
+	ReasonConfigurationMissing  = "ConfigurationMissing"
+	ReasonRevisionNotOwned      = "RevisionNotOwned"
+	ReasonErrorConfig           = "ErrorConfig"
+	ReasonIngressNotConfigured  = "IngressNotConfigured"
+	ReasonIngressClassNotServed = "IngressClassNotServed"
+	ReasonRolloutInProgress     = "RolloutInProgress"
 
 	// Of a RolloutOrchestrator. A Service repeats ReasonWaitingForCapacity and
 	// ReasonRolloutPaused.
