@@ -3,7 +3,6 @@ package preflight
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -19,14 +18,7 @@ import (
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 )
 
-// A webhook chooses the status of its denial, and one that cannot be called gives
-// an internal error. So these are the API server's exact phrases.
-var (
-	webhookDenied = regexp.MustCompile(`^admission webhook "[^"]*" denied the request`)
-	// What follows this may name a port, which differs from call to call.
-	webhookFailed = regexp.MustCompile(`failed calling webhook "[^"]*"`)
-)
-
+// noDryRuns ends the API server's refusal to call a webhook that may have side effects.
 const noDryRuns = " does not support dry run"
 
 // An answer is what admission has made of a pod. It is empty if a dry run cannot tell.
@@ -83,21 +75,16 @@ func podOf(d *appsv1.Deployment, owner metav1.OwnerReference) *corev1.Pod {
 }
 
 func answerOf(admitted *corev1.Pod, err error) (answer, error) {
-	if err == nil {
+	switch refusal := diagnosis.OfAdmission(err); {
+	case err == nil:
 		return answer{admitted: admitted}, nil
-	}
-	words := err.Error()
-	switch {
-	case diagnosis.Refused(err) && !strings.HasSuffix(words, noDryRuns), webhookDenied.MatchString(words):
-		finding := diagnosis.OfRefusal(words)
-		if finding.Cause == v1.CauseQuotaExceeded {
-			return answer{overQuota: true}, nil
-		}
-		return answer{refusal: &finding}, nil
-	case apierrors.IsInternalError(err) && webhookFailed.MatchString(words):
-		return answer{refusal: &diagnosis.Finding{Cause: v1.CauseAdmissionRefused, Detail: webhookFailed.FindString(words)}}, nil
-	case apierrors.IsAlreadyExists(err), apierrors.IsBadRequest(err):
+	case apierrors.IsAlreadyExists(err), strings.HasSuffix(err.Error(), noDryRuns):
 		return answer{}, nil // The dry run has failed for what sets it apart from a real pod.
+	case refusal == nil:
+		return answer{}, fmt.Errorf("creating a pod in a dry run: %w", err)
+	case refusal.Cause == v1.CauseQuotaExceeded:
+		return answer{overQuota: true}, nil
+	default:
+		return answer{refusal: refusal}, nil
 	}
-	return answer{}, fmt.Errorf("creating a pod in a dry run: %w", err)
 }

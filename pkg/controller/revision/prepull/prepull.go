@@ -87,7 +87,7 @@ func (p *Puller) advance(ctx context.Context, rev *v1.Revision, template *corev1
 	if err != nil || !metav1.IsControlledBy(pod, rev) {
 		pod, err = p.create(ctx, rev, template, pull)
 	}
-	if diagnosis.Refused(err) || child.IsNotOwned(err) {
+	if diagnosis.OfAdmission(err) != nil || child.IsNotOwned(err) {
 		return progress{skipped: err.Error()}, nil
 	}
 	if err != nil {
