@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilversion "k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
@@ -129,7 +130,10 @@ func (c *cluster) checkComponents(ctx context.Context) (found []finding, _ error
 func (c *cluster) checkWebhooks(ctx context.Context) ([]finding, error) {
 	s := &v1.Service{ObjectMeta: metav1.ObjectMeta{GenerateName: "doctor-"}}
 	s.Spec.Template.Spec.Containers = []corev1.Container{{}}
-	switch _, err := c.services().Create(ctx, s, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); {
+	// A warning would be about this specimen, and not about the installation.
+	err := c.ebb.ServingV1().RESTClient().Post().Namespace(c.namespace).Resource("services").Param("dryRun", metav1.DryRunAll).
+		Body(s).WarningHandler(rest.NoWarnings{}).Do(ctx).Error()
+	switch {
 	case err == nil:
 		return faulty(broken, reapply, "a Service without an image is admitted, so they are not registered"), nil
 	case apierrors.IsBadRequest(err):

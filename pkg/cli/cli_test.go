@@ -80,8 +80,8 @@ func TestItKnowsWhenItIsKubectlsPlugin(t *testing.T) {
 
 func TestAnApplicationsWordsCannotSteerTheTerminal(t *testing.T) {
 	p := &page{}
-	explanation{Revisions: []account{accountOf("a", revisionView{Failure: "x\x1b[2J\nok: forged", Unanswered: "no"})}}.write(p)
-	if want := "  Its pods do not stay up: x [2J ok: forged.\n"; !strings.Contains(p.String(), want) {
+	explanation{Revisions: []account{accountOf("a", true, revisionView{Failure: "x\x1b[2J\nok: forged", Unanswered: "no"})}}.write(p)
+	if want := "  X [2J ok: forged.\n"; !strings.Contains(p.String(), want) {
 		t.Errorf("got %q", p.String())
 	}
 }

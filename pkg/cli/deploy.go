@@ -47,24 +47,24 @@ func (a *app) deploy() *cobra.Command {
 			"    --probe-readiness /health --env-value-from HF_TOKEN=secret:hub:token -- --host 0.0.0.0 --port 8080",
 	}
 	d := deployFlags(cmd)
-	return a.following(cmd, settled, func(ctx context.Context, c *cluster, name string) error {
-		_, err := c.services().Get(ctx, name, metav1.GetOptions{})
+	return a.following(cmd, settled, func(ctx context.Context, c *cluster, name string) (asked request, err error) {
+		_, err = c.services().Get(ctx, name, metav1.GetOptions{})
 		if err == nil {
-			err = c.edit(ctx, name, func(s *v1.Service) error { d.apply(&s.Spec.Template); return nil })
+			asked, err = a.retemplate(ctx, c, name, func(s *v1.Service) { d.apply(&s.Spec.Template) })
 		} else if apierrors.IsNotFound(err) {
 			err = d.create(ctx, c, name)
 		}
 		if err != nil {
-			return err
+			return asked, err
 		}
 		if d.flags.Changed(timeoutFlag) && !d.flags.Changed(responseStartFlag) {
 			s, err := c.service(ctx, name) // The cluster has filled in its defaults.
 			if err != nil {
-				return err
+				return asked, err
 			}
 			a.notice(prefixed("Warning: ", earlierTimeout(&s.Spec.Template.Spec)))
 		}
-		return nil
+		return asked, nil
 	})
 }
 

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,6 +44,8 @@ type revisionView struct {
 	// Shortage is why a pod finds no room, and Failure why one cannot start.
 	Shortage string `json:"shortage,omitempty"`
 	Failure  string `json:"failure,omitempty"`
+	// Diagnosis is the Revision's own. The two above repeat its message, or say why its last pods went.
+	Diagnosis *v1.Diagnosis `json:"diagnosis,omitempty"`
 	// Decision is absent for the reason that Unanswered gives.
 	Decision   *explain.Answer `json:"decision,omitempty"`
 	Unanswered string          `json:"unanswered,omitempty"`
@@ -89,9 +90,40 @@ func (c *cluster) overview(ctx context.Context, name string) (overview, error) {
 			o.Dormant++
 			continue
 		}
-		o.Revisions = append(o.Revisions, c.view(ctx, s, rev, own))
+		if rev.Name == sum.Revision {
+			o.newest = rev.Status.Diagnosis
+		}
+		o.Revisions = append(o.Revisions, c.view(ctx, s, rev, own).withTrouble(rev, sum.stage))
 	}
 	return o, nil
+}
+
+// withTrouble sorts the controller's words on a revision into Shortage and Failure.
+func (v revisionView) withTrouble(rev *v1.Revision, stage v1.RolloutProgress) revisionView {
+	cause, message := v1.Cause(""), ""
+	switch v.Diagnosis = rev.Status.Diagnosis; {
+	case v.Diagnosis != nil:
+		cause, message = v.Diagnosis.Cause, v.Diagnosis.Message
+	case stage.Target == rev.Name && stage.Verdict != "":
+		cause, message = stage.Retry.Cause, stage.Verdict
+	case v.Ready.Status == corev1.ConditionFalse:
+		message = v.Ready.Message
+	}
+	switch {
+	case diagnosis.ClassOf(cause) == v1.ClassNoRoom:
+		v.Shortage = message
+	case cause != v1.CauseImagePulling:
+		v.Failure = message
+	}
+	return v
+}
+
+// trouble is empty if nothing keeps the revision's pods from serving.
+func (v revisionView) trouble() string {
+	if v.Diagnosis != nil {
+		return v.Diagnosis.Message
+	}
+	return cmp.Or(v.Failure, v.Shortage)
 }
 
 // view leaves out what a child that is missing would tell.
@@ -107,28 +139,18 @@ func (c *cluster) view(ctx context.Context, s *v1.Service, rev *v1.Revision, pod
 			}
 		}
 	}
-	var deployment *appsv1.Deployment
-	deadline := time.Hour
 	if d, err := c.kube.AppsV1().Deployments(c.namespace).Get(ctx, workload.DeploymentName(rev.Name), metav1.GetOptions{}); err == nil {
-		deployment, v.Pods.Wanted = d, ptr.Deref(d.Spec.Replicas, 1)
-		deadline = time.Duration(ptr.Deref(d.Spec.ProgressDeadlineSeconds, 0)) * time.Second
-	}
-	pa, err := c.ebb.AutoscalingV1alpha1().PodAutoscalers(c.namespace).Get(ctx, rev.Name, metav1.GetOptions{})
-	if err != nil {
-		pa = nil
-	}
-	found := diagnosis.Diagnose(rev, deployment, pa, pods, deadline, time.Now(), func(pod *corev1.Pod) time.Time { return pod.CreationTimestamp.Time })
-	v.Shortage, v.Failure = found.NoCapacity, found.Failure
-	if health := rev.Status.GetCondition(v1.RevisionConditionContainerHealthy); health.IsFalse() {
-		v.Failure = cmp.Or(v.Failure, health.Message)
+		v.Pods.Wanted = ptr.Deref(d.Spec.Replicas, 1)
 	}
 	if sks, err := c.networking.NetworkingV1alpha1().ServerlessServices(c.namespace).Get(ctx, rev.Name, metav1.GetOptions{}); err == nil {
 		v.Mode = string(sks.Spec.Mode)
 		v.Activators, _ = subsetrecord.Read(sks.Status.Annotations)
 	}
-	if v.Decision, err = c.ask(ctx, rev); err != nil {
+	decision, err := c.ask(ctx, rev)
+	if err != nil {
 		v.Unanswered = err.Error()
 	}
+	v.Decision = decision
 	return v
 }
 

@@ -2,7 +2,8 @@ package cli
 
 import (
 	"context"
-	"strings"
+	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
@@ -16,34 +17,34 @@ import (
 
 func (a *app) rollout() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "rollout", Short: "Follow, pause, resume, abort or undo a Service's rollout",
+		Use: "rollout", Short: "Follow, pause, resume, abort, retry or undo a Service's rollout",
 		Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
+	verb := func(verb, short string) *cobra.Command { return &cobra.Command{Use: verb + " NAME", Short: short} }
 	cmd.AddCommand(
-		a.steer("status", "Follow the rollout until it ends", nil, settled),
-		a.steer("pause", "Hold this rollout and later ones where they are", func(s *v1.Service, _ summary) error {
-			metav1.SetMetaDataAnnotation(&s.ObjectMeta, serving.PauseRolloutAnnotation, "true")
-			return nil
-		}, func(s summary) (Code, bool) { return OK, !s.in(planner.Progressing) }),
-		a.steer("resume", "Go on after a pause or an abort", resume, resumed),
-		a.steer("abort", "Give the traffic back to the last good revision", abort, func(s summary) (Code, bool) {
-			if s.in(planner.Complete) {
-				return Failed, true
-			}
-			return OK, s.in(planner.RolledBack) && s.Ready.Status == corev1.ConditionFalse
-		}),
+		a.following(verb("status", "Follow the rollout until it ends"), settled, func(context.Context, *cluster, string) (request, error) { return request{}, nil }),
+		a.following(verb("pause", "Hold this rollout and later ones where they are"), paused, steer(pause)),
+		a.following(verb("resume", "Go on after a pause or an abort"), resumed, steer(resume)),
+		a.following(verb("abort", "Give the traffic back to the last good revision"), withdrawn, steer(abort)),
+		a.following(verb("retry", "Try the newest revision again now, in place of a good pod if need be"), resumed, a.retry),
 		a.undo())
 	return cmd
 }
 
-func (a *app) steer(verb, short string, change func(*v1.Service, summary) error, until goal) *cobra.Command {
-	return a.following(&cobra.Command{Use: verb + " NAME", Short: short}, until, func(ctx context.Context, c *cluster, name string) error {
+// steer edits a Service, given how that stands now.
+func steer(change func(*v1.Service, summary) error) mutation {
+	return func(ctx context.Context, c *cluster, name string) (request, error) {
 		_, now, err := c.summary(ctx, name)
-		if err != nil || change == nil {
-			return err
+		if err != nil {
+			return request{}, err
 		}
-		return c.edit(ctx, name, func(s *v1.Service) error { return change(s, now) })
-	})
+		return request{}, c.edit(ctx, name, func(s *v1.Service) error { return change(s, now) })
+	}
+}
+
+func pause(s *v1.Service, _ summary) error {
+	metav1.SetMetaDataAnnotation(&s.ObjectMeta, serving.PauseRolloutAnnotation, "true")
+	return nil
 }
 
 func resume(s *v1.Service, _ summary) error {
@@ -51,12 +52,53 @@ func resume(s *v1.Service, _ summary) error {
 	return nil
 }
 
-// resumed does not take the pause or the abort that it has just lifted for an end.
-func resumed(s summary) (Code, bool) {
-	if s.Ready.Reason == v1.ReasonRolloutPaused || strings.Contains(s.Ready.Message, planner.AbortedCause) {
-		return OK, false
+func (a *app) retry(ctx context.Context, c *cluster, name string) (asked request, err error) {
+	_, now, err := c.summary(ctx, name)
+	if err != nil {
+		return asked, err
 	}
-	return settled(s)
+	if now.Ready.Status == corev1.ConditionTrue {
+		a.notice(name + " is ready, so there is nothing to try again.")
+		return asked, nil
+	}
+	err = c.edit(ctx, name, func(s *v1.Service) error {
+		delete(s.Annotations, serving.AbortRolloutAnnotation)
+		asked = askForRetry(s)
+		return nil
+	})
+	return asked, err
+}
+
+func askForRetry(s *v1.Service) request {
+	value := time.Now().UTC().Format(time.RFC3339Nano)
+	metav1.SetMetaDataAnnotation(&s.ObjectMeta, serving.RetryRolloutAnnotation, value)
+	return request{retry: value}
+}
+
+// retemplate edits a Service's template. If that leaves the template of a revision that
+// has failed, there may be no new revision, so it asks for another attempt at that one.
+func (a *app) retemplate(ctx context.Context, c *cluster, name string, change func(*v1.Service)) (asked request, err error) {
+	now, err := c.diagnosed(ctx, name)
+	if err != nil {
+		return asked, err
+	}
+	err = c.edit(ctx, name, func(s *v1.Service) error {
+		before := s.Spec.Template.DeepCopy()
+		change(s)
+		switch asked = (request{}); {
+		case !before.EqualButForScaling(&s.Spec.Template):
+			asked.replaces = now.Revision
+		case now.aborted() && s.Annotations[serving.AbortRolloutAnnotation] != "":
+			return exitf(Failed, "this is the template of %s, whose rollout was aborted, so nothing is deployed; \"ebb rollout retry %s\" tries it again", now.Revision, name)
+		case !now.refused && (now.setAside() || now.templateFailed && now.failed()):
+			asked = askForRetry(s)
+		}
+		return nil
+	})
+	if err == nil && asked.retry != "" {
+		a.notice(fmt.Sprintf("This is the template of %s, which has failed before. Trying it again.", now.Revision))
+	}
+	return asked, err
 }
 
 func abort(s *v1.Service, now summary) error {
@@ -71,15 +113,17 @@ func (a *app) undo() *cobra.Command {
 	var to string
 	cmd := &cobra.Command{Use: "undo NAME", Short: "Roll out the previous revision's template again"}
 	cmd.Flags().StringVar(&to, "to-revision", "", "The revision to return to")
-	return a.following(cmd, resumed, func(ctx context.Context, c *cluster, name string) error {
+	return a.following(cmd, resumed, func(ctx context.Context, c *cluster, name string) (request, error) {
 		rev, err := c.previous(ctx, name, to)
 		if err != nil {
-			return err
+			return request{}, err
 		}
 		a.progress("Returning to the template of " + rev.Name + ".")
-		return c.edit(ctx, name, func(s *v1.Service) error {
-			s.Spec.Template = templateOf(rev)
-			return resume(s, summary{})
+		return a.retemplate(ctx, c, name, func(s *v1.Service) {
+			if rev.Name != s.Status.LatestCreatedRevisionName || s.Status.ObservedGeneration != s.Generation {
+				s.Spec.Template = templateOf(rev)
+			}
+			_ = resume(s, summary{}) // It cannot fail.
 		})
 	})
 }

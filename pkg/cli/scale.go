@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -39,15 +41,27 @@ func (a *app) scale() *cobra.Command {
 	boundFlags(cmd.Flags())
 	cmd.Flags().StringVar(&revision, "revision", "", "Change this revision alone, and leave the template")
 	cmd.MarkFlagsOneRequired("min", "max")
-	return a.following(cmd, settled, func(ctx context.Context, c *cluster, name string) error {
-		if revision != "" {
-			return c.rescaleRevision(ctx, name, revision, cmd.Flags())
+	return a.following(cmd, settled, func(ctx context.Context, c *cluster, name string) (request, error) {
+		now, err := c.diagnosed(ctx, name)
+		if err != nil {
+			return request{}, err
 		}
-		return c.edit(ctx, name, func(s *v1.Service) error {
-			metav1.SetMetaDataAnnotation(&s.ObjectMeta, serving.RescaleInPlaceAnnotation, string(settings.RescaleTemplate))
-			applyBounds(cmd.Flags(), &s.Spec.Template.ObjectMeta)
-			return nil
-		})
+		troubled := now.setAside() || now.failed()
+		if revision == "" && !now.setAside() {
+			return a.retemplate(ctx, c, name, func(s *v1.Service) {
+				metav1.SetMetaDataAnnotation(&s.ObjectMeta, serving.RescaleInPlaceAnnotation, string(settings.RescaleTemplate))
+				applyBounds(cmd.Flags(), &s.Spec.Template.ObjectMeta)
+			})
+		}
+		// An edit of a withdrawn revision's template would roll that out again, and leave the one that serves as it is.
+		scaled := cmp.Or(revision, now.stage.LastGood)
+		if err := c.rescaleRevision(ctx, name, scaled, cmd.Flags()); err != nil {
+			return request{}, err
+		}
+		if troubled {
+			a.notice(fmt.Sprintf("Changed the bounds of %s, and not the template's. The trouble with %s is from before this change.", scaled, now.Revision))
+		}
+		return request{unrelated: troubled}, nil
 	})
 }
 

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
@@ -102,20 +101,6 @@ func (l listing) write(p *page) {
 	p.table(rows)
 }
 
-func (s summary) write(p *page) {
-	switch s.Ready.Status {
-	case corev1.ConditionTrue:
-		p.headline(good, "Ready", "%s at %s", s.Name, s.URL)
-	case corev1.ConditionFalse:
-		p.headline(bad, "Failed", "%s (%s) %s", s.Name, s.Ready.Reason, s.Ready.Message)
-	default:
-		p.headline(warning, "Waiting", "%s (%s) %s", s.Name, cmp.Or(s.Ready.Reason, v1.ReasonDeploying), s.Ready.Message)
-	}
-	if s.Rollout != nil && s.Rollout.Message != s.Ready.Message {
-		p.line("%s", s.Rollout.Message)
-	}
-}
-
 func (o overview) write(p *page) {
 	o.summary.write(p)
 	p.line("")
@@ -135,8 +120,8 @@ func (o overview) write(p *page) {
 	}
 	p.table(rows)
 	for _, r := range o.Revisions {
-		if problem := cmp.Or(r.Failure, r.Shortage, r.Unanswered); problem != "" {
-			p.line("%s: %s", r.Name, sentence(problem))
+		if problem := cmp.Or(r.trouble(), r.Unanswered); problem != "" {
+			p.line("%s: %s", r.Name, p.unsaid(sentence(problem)))
 		}
 		if failures := whoFailed(r.Decision); failures != "" {
 			p.line("%s: %s", r.Name, sentence(failures))

@@ -52,11 +52,7 @@ func (a *app) why() *cobra.Command {
 		}
 		e, objects := explanation{summary: o.summary, Revisions: []account{}}, []string{name}
 		for _, r := range o.Revisions {
-			scaled := name
-			if r.Name != o.Revision {
-				scaled += " --revision " + r.Name
-			}
-			e.Revisions, objects = append(e.Revisions, accountOf(scaled, r)), append(objects, r.Name)
+			e.Revisions, objects = append(e.Revisions, accountOf(name, r.Name == o.Revision, r)), append(objects, r.Name)
 		}
 		if e.Changes, err = c.changes(ctx, objects); err != nil {
 			return err
@@ -87,20 +83,20 @@ func (c *cluster) changes(ctx context.Context, objects []string) ([]change, erro
 	return changes, nil
 }
 
-// accountOf takes the arguments by which "ebb scale" finds the revision.
-func accountOf(scaled string, r revisionView) account {
+func accountOf(service string, newest bool, r revisionView) account {
+	scaled := service // the arguments by which "ebb scale" finds the revision
+	if !newest {
+		scaled += " --revision " + r.Name
+	}
 	a := account{revisionView: r, Cause: causeUnknown}
 	say := func(format string, args ...any) {
 		a.Sentences = append(a.Sentences, sentence(fmt.Sprintf(format, args...)))
 	}
-	switch {
-	case r.Ready.Reason == v1.ReasonResourceClaimMissing:
-		say("it can have no pod: %s", r.Ready.Message)
-	case r.Failure != "":
-		say("its pods do not stay up: %s", r.Failure)
-	}
 	if r.Shortage != "" {
-		say("it is waiting for room for %s: %s", counted(max(1, r.Pods.Wanted-r.Pods.placed), "pod"), r.Shortage)
+		say("it is waiting for room for %s", counted(max(1, r.Pods.Wanted-r.Pods.placed), "pod"))
+	}
+	if trouble := r.trouble(); trouble != "" {
+		say("%s", trouble)
 	}
 
 	if d := r.Decision; d == nil {
@@ -112,7 +108,7 @@ func accountOf(scaled string, r revisionView) account {
 		case rule == scaling.ReasonMaxScale:
 			say("the load would need %s; to allow more, run: ebb scale %s --max N", counted(max(d.Needed, d.Pods+1), "pod"), scaled)
 		case rule == scaling.ReasonUnrouted && r.Failure != "":
-			say("a revision that has never been ready gives up its pods; mend it and deploy again")
+			say("it has given up its pods; mend it and deploy again, or run: ebb rollout retry %s", service)
 		case d.Panicking:
 			a.Cause = string(scaling.ReasonPanic)
 			say("it is panicking, so it follows the short window and gives up no pod until the burst is over")
@@ -152,7 +148,7 @@ func (e explanation) write(p *page) {
 		p.line("")
 		p.line("%s has %s and %d%% of the traffic.", r.Name, counted(r.Pods.Ready, "ready pod"), r.Percent)
 		for _, text := range r.Sentences {
-			p.line("  %s", text)
+			p.line("  %s", p.unsaid(text))
 		}
 	}
 	if len(e.Changes) > 0 {
@@ -160,7 +156,7 @@ func (e explanation) write(p *page) {
 		p.line("Recent changes:")
 	}
 	for _, c := range e.Changes {
-		p.line("  %s  %s  %s", c.Time.Local().Format(time.TimeOnly), c.Object, c.Message)
+		p.line("  %s  %s  %s", c.Time.Local().Format(time.TimeOnly), c.Object, abridged(c.Message, isFault))
 	}
 }
 

@@ -27,8 +27,8 @@ func TestTheErrorRateNamesWhoMadeTheErrors(t *testing.T) {
 }
 
 func TestPodsThatAreStartingDoNotWaitForRoom(t *testing.T) {
-	got := accountOf("app", revisionView{Shortage: "no GPU", Pods: podCounts{Wanted: 4, Starting: 4, placed: 2}}).Sentences[0]
-	if want := "It is waiting for room for 2 pods: no GPU."; got != want {
+	got := accountOf("app", true, revisionView{Shortage: "no GPU", Pods: podCounts{Wanted: 4, Starting: 4, placed: 2}}).Sentences[0]
+	if want := "It is waiting for room for 2 pods."; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -69,4 +69,8 @@ const (
 	ServiceConditionRoutesReady         apis.ConditionType = "RoutesReady"
 )
 
+// ServiceConditionPodsAvailable does not count towards Ready. It is there, and Unknown,
+// while a Revision that has traffic lacks a pod. Its reason is the Cause.
+const ServiceConditionPodsAvailable apis.ConditionType = "PodsAvailable"
+
 var serviceConditions = apis.NewLivingConditionSet(ServiceConditionConfigurationsReady, ServiceConditionRoutesReady)
