@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Regenerates deep copies, pkg/client and the CRDs from the types in pkg/apis, and
-# docs/reference/settings.md from pkg/settings.
+# Regenerates deep copies, pkg/client and the CRDs from the types in pkg/apis,
+# docs/reference/settings.md from pkg/settings, and the troubleshooting page's tables of causes.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export CGO_ENABLED=0 GOFLAGS="${GOFLAGS:-} -trimpath"
@@ -34,5 +34,5 @@ controller-gen crd:generateEmbeddedObjectMeta=true paths=./pkg/apis/... paths=kn
   output:crd:dir="$scratch/crds"
 go run ./hack/crdgen "$scratch/crds" "config"
 
-mkdir -p docs/reference
 go run ./hack/settingsdoc >docs/reference/settings.md
+go run ./hack/causesdoc docs/guides/troubleshoot.md

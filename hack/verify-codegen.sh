@@ -6,10 +6,10 @@ cd "$(dirname "$0")/.."
 
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-cp -R go.mod go.sum config hack pkg "$copy"
+cp -R go.mod go.sum config docs hack pkg "$copy"
 "$copy/hack/update-codegen.sh"
 
-if ! { diff -ru pkg "$copy/pkg" && diff -ru config "$copy/config" && diff -u docs/reference/settings.md "$copy/docs/reference/settings.md"; }; then
+if ! { diff -ru pkg "$copy/pkg" && diff -ru config "$copy/config" && diff -ru docs "$copy/docs"; }; then
   echo "Generated files are stale. Run hack/update-codegen.sh and commit the result." >&2
   exit 1
 fi
