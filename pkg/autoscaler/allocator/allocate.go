@@ -29,10 +29,12 @@ func Allocate(s Snapshot) Allocation {
 		l.serveFairly(ClaimFirstPod, guaranteed)
 		l.serveFairly(ClaimFurtherPod, guaranteed)
 		l.serveFairly(ClaimFirstStart, guaranteed)
+		if !guaranteed {
+			l.serveSurges()
+			l.serveOutsiders(s.Outsiders)
+		}
+		l.serveFairly(ClaimSpare, guaranteed)
 	}
-	l.serveSurges()
-	l.serveOutsiders(s.Outsiders)
-	l.serveFairly(ClaimSpare, false)
 	return l.allocation()
 }
 
@@ -118,7 +120,7 @@ func (l *ledger) reserve(s *service) {
 	for _, p := range s.leaving {
 		c := claim{member: p.member}
 		if s.unclaimed > 0 && p.node != nil && max(l.admits(c), p.node.room.when(c.Devices)) <= p.frees {
-			l.book(c, plan{node: p.node, by: p.frees})
+			l.book(c, plan{node: p.node, by: p.frees}, p.frees)
 			s.unclaimed -= c.Devices
 		}
 	}
@@ -133,7 +135,7 @@ func (l *ledger) reserve(s *service) {
 		if p.by > atOnce {
 			return
 		}
-		l.book(c, p)
+		l.book(c, p, atOnce)
 	}
 }
 
@@ -155,14 +157,15 @@ func (l *ledger) serveTurns(guaranteed bool) {
 	slices.SortStableFunc(due, func(a, b *member) int { return a.next.waitingSince.Compare(b.next.waitingSince) })
 	starting := slices.ContainsFunc(l.members, func(m *member) bool {
 		return m.Waiting == 0 && m.have > 0 && m.have <= m.Required && m.have > m.Min && !m.blocked() &&
-			(m.have > m.next.placed || slices.ContainsFunc(m.pods, func(p *pod) bool { return p.Phase == Starting }))
+			(m.have-m.roomless > m.next.placed || slices.ContainsFunc(m.pods, func(p *pod) bool { return p.Phase == Starting }))
 	})
 	for _, m := range due {
 		firstStart := m.asks() == ClaimFirstStart
-		if guaranteed && !m.withinGuarantee() || firstStart && starting {
+		// A turn that is too large for the rest of a guarantee must not lose its room to the neighbours.
+		if guaranteed && m.ns.used >= m.ns.Guarantee || firstStart && starting {
 			continue
 		}
-		served := l.serve(claim{member: m, kind: ClaimTurn, guaranteed: guaranteed})
+		served := l.serve(claim{member: m, kind: ClaimTurn, guaranteed: m.withinGuarantee()})
 		starting = starting || served && firstStart
 	}
 }
@@ -254,7 +257,7 @@ func (l *ledger) allocation() Allocation {
 	for _, s := range l.services {
 		held := s.owed
 		for _, m := range s.members {
-			held += m.scale * m.Devices
+			held += (m.scale - m.roomless) * m.Devices
 		}
 		for _, m := range s.members {
 			m.next.held = held

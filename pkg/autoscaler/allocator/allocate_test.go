@@ -215,7 +215,7 @@ func TestShares(t *testing.T) {
 		{"a limit holds though there is room", pool(four, model("a", "busy"), w).shares(limit), "a=1 w=0(Limit a)"},
 		{"a quota too", pool(two, model("a", "busy"), model("x/b", "idle"), w).with(quota), "a=1 b=1 w=0(Quota a)"},
 		{"only a neighbour makes room under it", pool(two, model("a", "idle").called(9), model("x/b", "idle"), w).with(quota), "a=0-a0 b=1 w=0(Draining a) a0>w:FirstPod"},
-		{"a lowered limit sheds the idle pod", pool(four, model("a", "busy", "idle")).shares(limit), "a=1-a1(Limit) a1>:Limit"},
+		{"a lowered limit sheds the idle pod", pool(four, model("a", "busy", "idle")).shares(limit), "a=1-a1(Limit a) a1>:Limit"},
 		{"and so does a lowered capacity", pool(four, model("a", "busy"), model("b", "idle")).capacity(1), "a=1 b=0-b0 b0>:Capacity"},
 		{
 			"weights divide free room",
@@ -230,6 +230,7 @@ func TestShares(t *testing.T) {
 
 func TestWarmPods(t *testing.T) {
 	warm := model("a", "idle", "idle").warm()
+	spare := model("s", "busy").with(func(m *Member) { m.Wanted = 2 })
 	job := func(s *Snapshot) { s.Outsiders = []Outsider{{Key: Key{"x", "job"}, Devices: 1}} }
 	checkRules(t, []rule{
 		{"they stay", pool(two, warm).after(time.Hour - 1), "a=2"},
@@ -240,6 +241,9 @@ func TestWarmPods(t *testing.T) {
 		{"they yield to another workload", pool(two, warm).with(job), "a=1-a0 a0>job:Outsider"},
 		{"once", pool(two, warm).with(job).after(time.Second), "a=1-a0"},
 		{"wanted pods do not", pool(one, model("a", "idle")).with(job), "a=1"},
+		{"they yield to a spare pod that is called far more", pool([]int32{3}, warm, spare.called(5)).after(time.Minute), "a=1-a0 s=1(Draining a) a0>s:Spare"},
+		{"but not to any", pool([]int32{3}, warm, spare.called(3)).after(time.Minute), "a=2 s=1"},
+		{"and not just after a failover", pool([]int32{3}, warm.called(0), spare.called(5)), "a=2 s=1"},
 	})
 }
 

@@ -53,7 +53,8 @@ const (
 	WaitDraining WaitReason = "Draining"
 	// WaitMinResidency is next in line for pods of Behind that are starting or have just started.
 	WaitMinResidency WaitReason = "MinResidency"
-	// WaitBusy finds the room in use by Behind. Until, if it is set, is when MaxWait gives it a turn.
+	// WaitBusy finds the room in use by Behind, which is the member itself if it has all that it can use.
+	// Until, if it is set, is when MaxWait gives it a turn.
 	WaitBusy WaitReason = "Busy"
 	// WaitQueued finds the room promised to Behind, which are served first.
 	WaitQueued WaitReason = "Queued"
@@ -91,7 +92,7 @@ const (
 	ClaimTurn Claim = "Turn"
 	// ClaimFirstPod is for a revision with waiting requests and no pod.
 	ClaimFirstPod Claim = "FirstPod"
-	// ClaimFurtherPod is for a revision whose load asks for more pods than it has.
+	// ClaimFurtherPod is for a revision whose requests would fill more pods than it has.
 	ClaimFurtherPod Claim = "FurtherPod"
 	// ClaimFirstStart is for a Required pod that no request waits for.
 	ClaimFirstStart Claim = "FirstStart"

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/ebb-serving/ebb/pkg/autoscaler/scaling"
+	"github.com/ebb-serving/ebb/pkg/settings/policy"
 )
 
 // DemandOf returns what a revision asks of its pool, from what package scaling was given
@@ -11,8 +12,7 @@ import (
 func DemandOf(p scaling.Policy, in scaling.Input, d scaling.Decision, step scaling.Step) Demand {
 	demand := Demand{
 		Wanted: step.Desired, Needed: d.Needed(p), Min: p.Min, Max: p.Capped(math.MaxInt32),
-		InFlight: in.InFlight, Waiting: in.Waiting, Requests: in.Load.Work.Requests,
-		ServiceTime: d.ServiceTime, StartTime: d.StartTime, Partial: in.Partial,
+		InFlight: in.InFlight, Waiting: in.Waiting, Requests: in.Load.Work.Requests, Partial: in.Partial,
 	}
 	if !p.ScaleToZero {
 		demand.Min = max(demand.Min, 1)
@@ -34,6 +34,10 @@ func DemandOf(p scaling.Policy, in scaling.Input, d scaling.Decision, step scali
 			floor = max(floor, 1, p.Activation)
 		}
 		demand.Wanted = min(demand.Wanted, floor)
+	}
+	// Headroom and a burst that has passed are not worth another Service's cold start.
+	if p.Metric == policy.Concurrency {
+		demand.Needed = min(demand.Needed, int32(min(math.Ceil(float64(in.InFlight)/p.Capacity), math.MaxInt32)))
 	}
 	return demand.bounded()
 }

@@ -11,11 +11,12 @@ func (w *Wait) behind(key Key) bool {
 }
 
 // explainPromise records the wait of a claim whose room is not free yet.
-func (l *ledger) explainPromise(c claim, p plan, turnAhead bool) {
+func (l *ledger) explainPromise(c claim, p plan, inTheWay bool) {
 	w := Wait{Reason: WaitDraining, Claim: c.reason(), Since: c.next.waitingSince}
 	switch {
 	case p.node == nil:
 		w.Reason = WaitNewNode
+		l.recheckAt(w.Since.Add(l.MaxWait))
 	case p.deferred:
 		w.Reason = WaitMinResidency
 		for _, victim := range p.victims {
@@ -25,8 +26,9 @@ func (l *ledger) explainPromise(c claim, p plan, turnAhead bool) {
 			}
 		}
 		l.recheckAt(w.Until)
-	case turnAhead:
-		w.Reason, w.Behind = WaitQueued, slices.Clone(l.queue)
+	case inTheWay:
+		w.Reason = WaitQueued
+		l.behindPromised(c, &w)
 	case len(p.victims) > 0:
 		for _, victim := range p.victims {
 			w.behind(victim.member.Key)
@@ -48,14 +50,20 @@ func (l *ledger) explainPromise(c claim, p plan, turnAhead bool) {
 	}
 }
 
-// behindLeaving names the pods that hold the room of the namespace or the pool, on whichever node.
+// behindLeaving names the leaving pods that hold the room of the namespace, or else of the pool.
 func (l *ledger) behindLeaving(c claim, w *Wait) {
+	var others Wait
 	for _, s := range l.services {
 		for _, p := range s.leaving {
-			if p.member.ns == c.ns || c.ns.room[atOnce] >= c.Devices || c.ns.bound == "" {
+			if p.member.ns == c.ns {
 				w.behind(p.member.Key)
+			} else {
+				others.behind(p.member.Key)
 			}
 		}
+	}
+	if len(w.Behind) == 0 {
+		w.Behind = others.Behind
 	}
 }
 
@@ -87,7 +95,7 @@ func (l *ledger) explainRefusal(c claim) {
 // behindHolders names the members whose room the claim could use, those that could give it up first.
 func (l *ledger) behindHolders(c claim, victims []*pod, w *Wait) {
 	reserved, promised := Wait{}, len(l.queue) > 0
-	anywhere := l.admits(c) == horizons
+	anywhere := l.admits(c) == outOfSight
 	for _, p := range victims {
 		useful := anywhere || p.node != nil && p.node.Devices-p.node.Others >= c.Devices && c.mayRunOn(p.node)
 		switch {
@@ -112,12 +120,15 @@ func (l *ledger) behindHolders(c claim, victims []*pod, w *Wait) {
 	default:
 		w.Reason = WaitQueued
 		l.behindPromised(c, w)
+		if len(w.Behind) == 0 {
+			w.Reason, w.Behind = WaitBusy, []Key{c.Key}
+		}
 	}
 }
 
 // behindPromised names members that have been given room which no pod of theirs holds yet.
 func (l *ledger) behindPromised(c claim, w *Wait) {
-	w.Behind = slices.Clone(l.queue)
+	w.Behind = slices.DeleteFunc(slices.Clone(l.queue), func(key Key) bool { return key == c.Key })
 	for _, m := range l.members {
 		if len(w.Behind) == maxBehind {
 			return

@@ -32,7 +32,7 @@ type ledger struct {
 
 	// victims has every pod that stays, the first to be displaced first. idle is its beginning.
 	victims, idle []*pod
-	// guarded are the nodes on which a turn is waiting.
+	// guarded are the nodes that a turn or a guarantee has been promised.
 	guarded []*node
 	// queue has the first members that were promised room and wait for it.
 	queue []Key
@@ -47,8 +47,10 @@ type node struct {
 	victims []*pod
 	// leaving has the members whose pods are leaving it.
 	leaving []*member
-	// reserved is its free devices that a turn has been promised.
+	// reserved is its free devices that a turn or a guarantee has been promised. keptFor is
+	// the first such member for which not just any device would do.
 	reserved int32
+	keptFor  *member
 	// gain is scratch space for one search.
 	gain int32
 }
@@ -88,11 +90,17 @@ type member struct {
 	scale, have int32
 	// unplaced pods were granted before, and have no node yet.
 	unplaced int32
+	// roomless pods are in the scale, and have no free room.
+	roomless int32
 	// surge pods have a node though they are beyond the scale. pendingSurge pods have none.
 	surge, pendingSurge int32
 	// unready counts those of its pods that a ReplicaSet would remove before any ready one.
 	unready int32
 
+	// promised says that it waits for room that it has been given, and so loses no pod.
+	promised bool
+	// cooled says that it has had a warm pod for coolingTime.
+	cooled bool
 	// refused says that a claim of it has failed, so that later ones would too.
 	refused bool
 	remove  []PodName

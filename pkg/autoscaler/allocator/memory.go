@@ -7,7 +7,7 @@ import (
 )
 
 // halfLife is the time after which a request counts half, in the estimate of how soon the next comes.
-var halfLife = 5 * time.Minute
+const halfLife = 20 * time.Minute
 
 // Memory is what one Allocation leaves of a member for the next. It is never changed in place.
 type Memory struct {

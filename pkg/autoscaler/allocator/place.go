@@ -50,8 +50,8 @@ func (l *ledger) serve(c claim) bool {
 	if idle, found := l.searchEventually(c, l.idle); found {
 		return l.settle(c, idle, true)
 	}
-	// A turn has waited long enough for a node.
-	if c.kind == ClaimTurn || !l.mayCallForNode(c) {
+	// A node that has not come within MaxWait may never do.
+	if l.outOfPatience(c) || !l.mayCallForNode(c) {
 		if busy, found := l.searchEventually(c, l.victims); found {
 			return l.settle(c, busy, true)
 		}
@@ -59,11 +59,16 @@ func (l *ledger) serve(c claim) bool {
 	return l.settle(c, plan{by: atOnce}, l.mayCallForNode(c))
 }
 
+// outOfPatience reports whether a claim has waited for MaxWait, and is of a kind that then takes any pod.
+func (l *ledger) outOfPatience(c claim) bool {
+	return c.kind == ClaimTurn || c.kind == ClaimMinScale && l.overdue(c.member)
+}
+
 // vacancy returns the earliest room that needs no victim, on the node that it fills best.
-// If there is none, its horizon is horizons.
+// If there is none, its horizon is outOfSight.
 func (l *ledger) vacancy(c claim) plan {
-	best, earliest := plan{by: horizons}, l.admits(c)
-	if earliest == horizons {
+	best, earliest := plan{by: outOfSight}, l.admits(c)
+	if earliest == outOfSight {
 		return best
 	}
 	for _, n := range l.nodes {
@@ -87,7 +92,7 @@ func (l *ledger) admits(c claim) horizon {
 }
 
 func (l *ledger) mayCallForNode(c claim) bool {
-	return !c.outsider && l.headroom >= c.Devices && l.admits(c) == atOnce && !l.tooLarge(c.member) &&
+	return !c.outsider && c.kind != ClaimReplacement && l.headroom >= c.Devices && l.admits(c) == atOnce && !l.tooLarge(c.member) &&
 		!slices.ContainsFunc(l.guarded, c.mayRunOn)
 }
 
@@ -119,7 +124,7 @@ type search struct {
 }
 
 func (s *search) mayTake(p *pod) bool {
-	return !p.taken && !(s.idleOnly && p.busy) && (s.patient || !p.mustWait()) && s.claim.mayTake(p)
+	return !p.taken && !(s.idleOnly && p.cost.class > idlePod) && (s.patient || !p.mustWait()) && s.claim.mayTake(p)
 }
 
 // search takes victims on the node whose dearest victim is cheapest.
@@ -208,70 +213,4 @@ func (l *ledger) undo(victims []*pod) {
 	for _, victim := range victims {
 		l.giveBack(victim)
 	}
-}
-
-// settle carries out a plan, or records why there is none. A plan with no node calls for one.
-func (l *ledger) settle(c claim, p plan, found bool) bool {
-	if !found {
-		c.refused = true
-		l.explainRefusal(c)
-		return false
-	}
-	for _, victim := range p.victims {
-		if !p.deferred {
-			l.displace(victim, c.reason(), c.Key)
-			continue
-		}
-		// It is still there, and would be the one to go if its member lost another.
-		if victim.Phase != Ready {
-			victim.member.unready++
-		}
-	}
-	admitted, ahead := l.admits(c) == atOnce, l.inTheWayOfTurn(c)
-	l.book(c, p)
-	// Raising a scale would call off a removal that has yet to happen.
-	free := p.by == atOnce && !ahead && len(c.remove) == 0
-	if !free || p.node == nil {
-		l.explainPromise(c, p, ahead)
-	}
-	if c.surge {
-		c.pendingSurge--
-		return true
-	}
-
-	// A pod that is pending already stays so while its room drains.
-	stays := c.unplaced > 0 && len(c.remove) == 0 && !ahead && !p.deferred && (admitted || c.kind == ClaimReplacement)
-	c.unplaced = max(0, c.unplaced-1)
-	c.service.unclaimed = max(0, c.service.unclaimed-c.Devices)
-	c.add(1)
-	if free || stays {
-		c.scale++
-		c.unready++
-		c.service.owed = max(0, c.service.owed-c.Devices)
-	}
-	return true
-}
-
-// book takes a plan's room from later claims.
-func (l *ledger) book(c claim, p plan) {
-	if !c.outsider {
-		l.room.take(c.Devices, p.by)
-		c.ns.room.take(c.Devices, p.by)
-	}
-	if p.node == nil {
-		l.headroom -= c.Devices
-		return
-	}
-	free := p.node.room[atOnce]
-	p.node.room.take(c.Devices, p.by)
-	if c.kind == ClaimTurn && p.by > atOnce {
-		p.node.reserved += free - p.node.room[atOnce]
-		l.guarded = append(l.guarded, p.node)
-	}
-}
-
-// inTheWayOfTurn reports whether the scheduler, which knows of no promise, could put the
-// claim's pod on devices that a turn is gathering.
-func (l *ledger) inTheWayOfTurn(c claim) bool {
-	return slices.ContainsFunc(l.guarded, func(n *node) bool { return n.reserved >= c.Devices && c.mayRunOn(n) })
 }

@@ -11,12 +11,14 @@ const (
 	soon
 	// later is when the busy ones have too.
 	later
-	horizons
+	// outOfSight is when pods have ended that cannot be displaced yet. Only the claim that
+	// waits for them counts on that.
+	outOfSight
 )
 
 // A room is the devices that nobody has been promised, by when they are free. A node, a
 // namespace and the pool each have one. Only atOnce can be negative.
-type room [horizons]int32
+type room [outOfSight + 1]int32
 
 // unbounded leaves headroom for what is added to it.
 var unbounded = room{atOnce: math.MaxInt32 / 2}
@@ -38,9 +40,9 @@ func (r *room) take(devices int32, h horizon) {
 	r[atOnce] -= devices
 }
 
-// when returns horizons if there never are so many devices.
+// when returns the horizon by which there are so many devices, or else outOfSight.
 func (r *room) when(devices int32) (h horizon) {
-	for h < horizons && r.by(h) < devices {
+	for h < outOfSight && r.by(h) < devices {
 		h++
 	}
 	return h

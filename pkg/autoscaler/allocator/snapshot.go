@@ -99,7 +99,7 @@ type Member struct {
 type Demand struct {
 	// Wanted is the scale that it would have without a pool.
 	Wanted int32
-	// Needed is as many of those as its load asks for now, without holds and delays.
+	// Needed is as many of those as its present requests would fill. The rest are spare.
 	Needed int32
 	// Min is as many of those as min-scale asks for.
 	Min int32
@@ -113,8 +113,6 @@ type Demand struct {
 	InFlight, Waiting int
 	// Requests counts all that its pods have begun. Only its growth matters.
 	Requests float64
-	// ServiceTime and StartTime are 0 if they are unknown.
-	ServiceTime, StartTime time.Duration
 	// Partial says that the load may be higher, so that none of its pods is displaced.
 	Partial bool
 }

@@ -6,8 +6,13 @@ import (
 	"time"
 )
 
-// leastResidency lets a pod take the requests that it was started for, whatever MinResidency is.
-const leastResidency = time.Second
+const (
+	// leastResidency lets a pod take the requests that it was started for, whatever MinResidency is.
+	leastResidency = time.Second
+	// A spare pod displaces one that has been warm for coolingTime, if it would get spareMargin
+	// times the requests. The time also lets the counts of requests recover after a failover.
+	coolingTime, spareMargin = time.Minute, 4
+)
 
 // A class is a kind of victim. They go in this order.
 type class int
@@ -19,6 +24,8 @@ const (
 	surplusPod
 	furtherPod
 	onlyPod
+	// minScalePod would be replaced at once, at the cost of a further victim.
+	minScalePod
 )
 
 // A cost orders victims: by class, and then the lower value first.
@@ -65,7 +72,7 @@ func (l *ledger) rankVictims() {
 		if p.node != nil {
 			p.node.victims = append(p.node.victims, p)
 		}
-		if !p.busy {
+		if p.cost.class <= idlePod {
 			l.idle = l.victims[:i+1]
 		}
 	}
@@ -74,6 +81,11 @@ func (l *ledger) rankVictims() {
 // assess says of each of a member's pods whether it is busy or safe, and what it would cost to lose.
 func (l *ledger) assess(m *member) {
 	hasIdle := m.Waiting == 0 && !m.Partial && slices.ContainsFunc(m.pods, func(p *pod) bool { return p.Phase == Ready && p.Busyness == 0 })
+	if warm := m.Memory.warmSince; len(warm) > 0 && m.have > m.Wanted {
+		cooledAt := warm[0].Add(coolingTime)
+		m.cooled = !l.now.Before(cooledAt)
+		l.recheckAt(cooledAt)
+	}
 	for i, p := range m.pods {
 		// rank is 1 for the pod that would go last.
 		rank := int32(len(m.pods) - i)
@@ -95,6 +107,8 @@ func (l *ledger) assess(m *member) {
 		p.safe = p.safe || l.now.Before(p.safeUntil) || m.Partial || m.surge > 0
 
 		switch {
+		case rank <= m.Min:
+			p.cost = cost{minScalePod, float64(p.Busyness)}
 		case p.Phase == Failing:
 			p.cost = cost{class: failingPod}
 		case !p.busy:
@@ -109,7 +123,9 @@ func (l *ledger) assess(m *member) {
 	}
 }
 
-// callsTo estimates how often a request needs the member's pod of that rank.
+// callsTo estimates how often a request needs the member's pod of that rank. It weighs recency
+// and frequency as the cache policy LRFU does. A further pod is needed only while those before
+// it are full, so it counts for less.
 func (m *member) callsTo(rank int32) float64 {
 	return m.service.calls / float64(rank*rank)
 }
@@ -134,10 +150,10 @@ func (v *member) reserved(c claim) bool {
 func (c claim) mayTake(p *pod) bool {
 	v := p.member
 	switch {
-	case p.taken || v == c.member || v.reserved(c):
+	case p.taken || v == c.member || v.promised || v.reserved(c):
 		return false
 	case v.have > v.Wanted:
-		return c.kind != ClaimSpare
+		return c.kind != ClaimSpare || c.guaranteed || c.isWorthMoreThan(p)
 	case v.service == c.service && c.Waiting == 0:
 		return false
 	case p.busy:
@@ -153,6 +169,11 @@ func (c claim) mayTake(p *pod) bool {
 	default:
 		return true
 	}
+}
+
+// isWorthMoreThan reports whether a spare pod would get far more requests than a warm one.
+func (c claim) isWorthMoreThan(p *pod) bool {
+	return !p.busy && p.member.cooled && c.callsTo(c.have+1) > spareMargin*p.cost.value
 }
 
 // outranks reports whether a claim may displace a busy pod that its member wants.

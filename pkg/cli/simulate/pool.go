@@ -17,9 +17,7 @@ func (c *cluster) reallocate() {
 
 // ask tells the pool a revision's demand.
 func (c *cluster) ask(r *revision, d allocator.Demand) {
-	before := r.member.Demand
-	before.ServiceTime = d.ServiceTime // It creeps each second, and is worth no allocation.
-	if d != before {
+	if d != r.member.Demand {
 		c.reallocate()
 	}
 	r.member.Demand = d
@@ -31,7 +29,9 @@ func (c *cluster) step(r *revision) {
 	if c.Pool == nil {
 		return
 	}
-	r.member.InFlight, r.member.Waiting = r.inFlight(), r.waiting()
+	d := r.member.Demand
+	d.InFlight, d.Waiting = r.inFlight(), r.waiting()
+	c.ask(r, d)
 	if pods := c.podsOf(r); !slices.Equal(pods, r.member.Pods) {
 		r.member.Pods = pods
 		c.reallocate()

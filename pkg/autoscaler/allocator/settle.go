@@ -1,0 +1,97 @@
+package allocator
+
+import "slices"
+
+// settle carries out a plan, or records why there is none. A plan with no node calls for one.
+func (l *ledger) settle(c claim, p plan, found bool) bool {
+	if !found {
+		c.refused = true
+		l.explainRefusal(c)
+		return false
+	}
+	for _, victim := range p.victims {
+		if !p.deferred {
+			l.displace(victim, c.reason(), c.Key)
+		} else {
+			l.await(victim)
+			p.by = outOfSight
+		}
+	}
+
+	// Raising a scale would call off a removal that has yet to happen.
+	inTheWay := l.inTheWay(c, p.node)
+	mayRise := !inTheWay && len(c.remove) == 0
+	granted := mayRise && p.by == atOnce
+	// A pod that is pending already stays so while its room drains.
+	admitted := l.admits(c) == atOnce
+	stays := mayRise && c.unplaced > 0 && !p.deferred && (admitted || c.Replacing && len(c.service.leaving) > 0)
+	if stays && admitted {
+		l.book(c, p, atOnce)
+	} else {
+		l.book(c, p, p.by)
+	}
+	hasRoom := granted && p.node != nil
+	if !hasRoom {
+		l.explainPromise(c, p, inTheWay)
+	}
+	if c.surge {
+		c.pendingSurge--
+		return true
+	}
+
+	c.add(1)
+	c.promised = c.promised || !hasRoom
+	c.unplaced = max(0, c.unplaced-1)
+	c.service.unclaimed = max(0, c.service.unclaimed-c.Devices)
+	if granted || stays {
+		c.scale++
+		c.unready++
+	}
+	if hasRoom {
+		c.service.owed = max(0, c.service.owed-c.Devices)
+	} else if granted || stays {
+		c.roomless++
+	}
+	return true
+}
+
+// await keeps a pod that has been taken, and cannot be displaced yet, from later claims.
+func (l *ledger) await(p *pod) {
+	p.release(l, -p.member.Devices, p.frees)
+	p.release(l, p.member.Devices, outOfSight)
+	if p.Phase != Ready {
+		p.member.unready++ // It is still there, and would be the one to go if its member lost another.
+	}
+}
+
+// book takes a plan's room from later claims. The pool and the namespace count it by h.
+func (l *ledger) book(c claim, p plan, h horizon) {
+	if !c.outsider {
+		l.room.take(c.Devices, h)
+		c.ns.room.take(c.Devices, h)
+	}
+	if p.node == nil {
+		l.headroom -= c.Devices
+		return
+	}
+	free := p.node.room[atOnce]
+	p.node.room.take(c.Devices, p.by)
+	if c.guaranteed || l.outOfPatience(c) {
+		p.node.reserved += free - p.node.room[atOnce]
+		if !slices.Contains(l.guarded, p.node) {
+			l.guarded = append(l.guarded, p.node)
+		}
+		// Only a pod that fits fewer places than others can lose its place to one of them.
+		if p.node.keptFor == nil && (c.Devices > 1 || c.Nodes != nil) {
+			p.node.keptFor = c.member
+		}
+	}
+}
+
+// inTheWay reports whether the scheduler, which knows of no promise, could put the claim's pod
+// on the devices of a turn or a guarantee, instead of those that it has on another node.
+func (l *ledger) inTheWay(c claim, on *node) bool {
+	return slices.ContainsFunc(l.guarded, func(n *node) bool {
+		return n != on && n.keptFor != nil && n.keptFor != c.member && n.reserved >= c.Devices && c.mayRunOn(n)
+	})
+}
