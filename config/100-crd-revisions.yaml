@@ -3104,6 +3104,9 @@ spec:
                   message:
                     description: Message says what is wrong, and the remedy.
                     type: string
+                  overdue:
+                    description: Overdue says that the progress deadline has passed.
+                    type: boolean
                   since:
                     description: Since is the first sign of it.
                     format: date-time

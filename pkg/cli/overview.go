@@ -129,7 +129,7 @@ func (v revisionView) trouble() string {
 // view leaves out what a child that is missing would tell.
 func (c *cluster) view(ctx context.Context, s *v1.Service, rev *v1.Revision, pods []*corev1.Pod) revisionView {
 	v := revisionView{Name: rev.Name, Ready: conditionOf(rev.Status.GetCondition(apis.ConditionReady), true)}
-	n := diagnosis.CountPods(pods)
+	n := diagnosis.CountPods(pods, time.Now())
 	v.Pods = podCounts{Ready: n.Ready, Starting: n.Live - n.Ready, Terminating: n.Leaving, placed: n.Placed}
 	for _, t := range s.Status.Traffic {
 		if t.RevisionName == rev.Name {

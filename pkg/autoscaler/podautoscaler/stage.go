@@ -44,7 +44,7 @@ func (t revisionSnapshot) bounds() *scaling.Bounds {
 		Max: ptr.Deref(t.stage.Spec.StageMaxScale, math.MaxInt32),
 	}
 	for _, pod := range t.pods {
-		if !podstate.Ended(pod) {
+		if podstate.Holds(pod, time.Now()) {
 			bounds.Pods++
 		}
 	}

@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/apis"
 	"knative.dev/pkg/kmap"
@@ -21,6 +20,8 @@ import (
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	generated "github.com/ebb-serving/ebb/pkg/client/injection/reconciler/serving/v1/configuration"
 	listers "github.com/ebb-serving/ebb/pkg/client/listers/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/condition"
 	"github.com/ebb-serving/ebb/pkg/kube/daemon"
@@ -35,6 +36,7 @@ type configurationReconciler struct {
 
 	revisions   listers.RevisionLister
 	revisionsOf loop.Index[*v1.Revision]
+	quotas      *refusal.Waitlist
 }
 
 // New adds the reconciler to g.
@@ -48,6 +50,7 @@ func New(d *daemon.Daemon, g *loop.Group) {
 	l := g.Add("configuration",
 		generated.NewReconciler(context.Background(), d.Logger, status.EbbClient{Interface: d.Ebb}, kinds.Configurations().Lister(), d.Recorder, r),
 		kinds.Configurations().Informer())
+	r.quotas = refusal.NewWaitlist(d, l, kinds.Configurations().Informer())
 	loop.Watch(l, kinds.Revisions().Informer(), loop.Label(serving.ConfigurationLabel))
 }
 
@@ -66,14 +69,17 @@ func (r *configurationReconciler) ReconcileKind(ctx context.Context, c *v1.Confi
 	switch {
 	case err == nil:
 		reportRevision(c, current)
-	case child.IsNotOwned(err), errors.Is(err, errNameReused), apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
+	case child.IsNotOwned(err), errors.Is(err, errNameReused), diagnosis.Refused(err) && !refusal.OverQuota(err):
 		c.Conditions().MarkFalse(apis.ConditionReady, v1.ReasonRevisionFailed, "The revision cannot be made: %v", err)
 	default:
-		condition.MarkFailure(c.Conditions(), apis.ConditionReady, "", err)
+		refusal.Mark(c.Conditions(), apis.ConditionReady, "", err)
 	}
 	condition.MarkStalled(c.Conditions())
+	if err == nil && waitsForRoom(current) {
+		condition.ClearStalled(c.Conditions())
+	}
 	r.announce(c, before, err == nil)
-	return err
+	return r.quotas.Await(c, err)
 }
 
 // renumberImported puts revisions from another Configuration before all of c's,

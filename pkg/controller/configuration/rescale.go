@@ -17,7 +17,7 @@ import (
 // template leaves its name open.
 func onlyRescaled(rev *v1.Revision, c *v1.Configuration) bool {
 	template := &c.Spec.Template
-	if template.Name != rev.Name && (template.Name != "" || rev.IsFailed()) {
+	if template.Name != rev.Name && (template.Name != "" || rev.IsFailed() && !waitsForRoom(rev)) {
 		return false
 	}
 	// What Ebb adds to a Revision, and what a user may add to a live one, did not come from the template.

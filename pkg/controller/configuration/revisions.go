@@ -93,3 +93,8 @@ func reportRevision(c *v1.Configuration, rev *v1.Revision) {
 		c.Conditions().MarkUnknown(apis.ConditionReady, "", "")
 	}
 }
+
+// waitsForRoom reports a wait that is no failure, though a first revision's Ready is False for it.
+func waitsForRoom(rev *v1.Revision) bool {
+	return rev.Status.Diagnosis != nil && rev.Status.Diagnosis.Class == v1.ClassNoRoom
+}

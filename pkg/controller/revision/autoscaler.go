@@ -1,17 +1,31 @@
 package revision
 
 import (
+	"context"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling"
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
+	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
-	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/workload"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
+
+func (r *revisionReconciler) ensureAutoscaler(ctx context.Context, rev *v1.Revision, seen childState, scaling settings.Scaling) error {
+	want := makeAutoscaler(rev, scaling, reachability(rev, r.isNewest(rev), seen))
+	if seen.role.bounded && !seen.autoscaler.IsInitialized() {
+		want.Annotations[serving.StagedAnnotation] = "true"
+	}
+	_, err := child.Ensure(ctx, r.autoscalers.PodAutoscalers(rev.Namespace), r.Ebb.AutoscalingV1alpha1().PodAutoscalers(rev.Namespace),
+		want, func(have *v1alpha1.PodAutoscaler) {
+			have.Labels, have.Annotations, have.Spec = want.Labels, want.Annotations, want.Spec
+		})
+	return err
+}
 
 func makeAutoscaler(rev *v1.Revision, scaling settings.Scaling, reach v1alpha1.Reachability) *v1alpha1.PodAutoscaler {
 	annotations := workload.Annotations(rev)
@@ -35,7 +49,7 @@ func makeAutoscaler(rev *v1.Revision, scaling settings.Scaling, reach v1alpha1.R
 func reachability(rev *v1.Revision, newest bool, seen childState) v1alpha1.Reachability {
 	initialized := seen.autoscaler.IsInitialized()
 	switch state := rev.RoutingState(); {
-	case !initialized && failedForGood(rev, seen):
+	case givenUp(rev, seen):
 		// A Route never sends traffic to a revision that has not been ready.
 		return v1alpha1.Unreachable
 	case state == v1.RoutingStateActive:
@@ -47,19 +61,4 @@ func reachability(rev *v1.Revision, newest bool, seen childState) v1alpha1.Reach
 		// pinned elsewhere: the Service is Ready only once that has started.
 		return ""
 	}
-}
-
-// failedForGood reports a failure that waiting will not mend. A lack of capacity
-// is none: pending pods hold no capacity, and they are what makes a cluster grow.
-// Nor is a claim that has yet to be made.
-func failedForGood(rev *v1.Revision, seen childState) bool {
-	resources := rev.Status.GetCondition(v1.RevisionConditionResourcesAvailable)
-	if resources.IsFalse() && !diagnosis.NeedsCapacity(resources.Reason) && resources.Reason != v1.ReasonResourceClaimMissing {
-		return true
-	}
-	if !rev.Status.GetCondition(v1.RevisionConditionContainerHealthy).IsFalse() {
-		return false
-	}
-	// Once the pods are gone, only the PodAutoscaler records the failure.
-	return seen.autoscaler.Spec.Reachability == v1alpha1.Unreachable || diagnosis.Crashing(seen.UserContainers())
 }

@@ -47,82 +47,80 @@ func addTemplate(c *rt.Cluster) {
 // refuseClaim does what Kubernetes does for a pod whose claim it cannot make.
 func refuseClaim(c *rt.Cluster, message string) {
 	setPod(c, corev1.PodStatus{})
-	rt.Create(c, &corev1.Event{ObjectMeta: rt.Meta("pod.1"), Reason: claimRefused, Message: message})
+	rt.Create(c, &corev1.Event{ObjectMeta: rt.Meta("pod.1"), Reason: diagnosis.ClaimRefused, Message: message})
 }
 
-func diagnose(c *rt.Cluster) diagnosis.Diagnosis {
-	return diagnosis.Diagnose(rt.Get[*v1.Revision](c, "hello"), rt.Get[*appsv1.Deployment](c, deployment), rt.Get[*v1alpha1.PodAutoscaler](c, "hello"),
-		[]*corev1.Pod{rt.Get[*corev1.Pod](c, "pod")}, deadline, time.Now(), nil)
+// confirmed returns the cause that a rollout would act on now.
+func confirmed(c *rt.Cluster) v1.Cause {
+	return diagnosis.Confirmed(rt.Get[*v1.Revision](c, "hello").Status.Diagnosis, time.Now()).Cause
 }
 
-func TestARevisionGetsNoDeploymentUntilAllThatItClaimsIsThere(t *testing.T) {
+func TestARevisionNamesEachThingThatItClaimsUntilAllAreThere(t *testing.T) {
 	rt.Run(t, func(c *rt.Cluster) {
 		lacks := func(words ...string) {
 			t.Helper()
-			c.Wait(mostClaimPoll)
-			rt.Expect[*v1.Revision](c, "hello", apis.ConditionReady, "False ResourceClaimMissing", words...)
-			rt.Equal(c, "the Deployment exists", rt.Exists[*appsv1.Deployment](c, deployment), false)
+			c.Wait(mostPoll)
+			rt.Expect[*v1.Revision](c, "hello", apis.ConditionReady, "Unknown ResourceClaimMissing", words...)
 		}
 		rt.Create(c, claiming(ofTemplate, ofClaim))
-		rt.Expect[*v1.Revision](c, "hello", apis.ConditionReady, "Unknown ResourceClaimMissing")
-		lacks(`ResourceClaimTemplate "one-gpu" does not exist`, "resourceClaims[0]")
+		setPod(c, corev1.PodStatus{})
+		lacks(`ResourceClaimTemplate "one-gpu"`, `entry "own"`)
 		c.Writes()
 		c.Wait(2 * deadline)
 		rt.Equal(c, "the writes of a long wait", c.Writes(), nil)
 		addTemplate(c)
-		lacks(`ResourceClaimTemplate "one-gpu" asks for DeviceClass "gpu", which does not exist`)
+		lacks(`DeviceClass "gpu"`)
 		addClass(c, "gpu")
-		lacks(`ResourceClaim "the-gpu" does not exist`, "resourceClaims[1]")
+		lacks(`ResourceClaim "the-gpu"`, `entry "shared"`)
 
 		claim := &resourcev1.ResourceClaim{ObjectMeta: rt.Meta("the-gpu")}
 		claim.Spec.Devices.Requests = []resourcev1.DeviceRequest{{FirstAvailable: []resourcev1.DeviceSubRequest{{DeviceClassName: "gpu"}, {DeviceClassName: "tpu"}}}}
 		claim.DeletionTimestamp, claim.Finalizers = new(metav1.Now()), []string{resourcev1.Finalizer}
 		rt.Create(c, claim)
-		lacks(`ResourceClaim "the-gpu" is being deleted`)
+		lacks(`ResourceClaim "the-gpu"`, "is being deleted")
 		rt.Edit(c, claim.Name, func(claim *resourcev1.ResourceClaim) { claim.DeletionTimestamp = nil })
 		lacks(`DeviceClass "tpu"`)
 		addClass(c, "tpu")
-		c.Wait(mostClaimPoll)
+		c.Wait(mostPoll)
 		expect(c, v1alpha1.Reachable, "Unknown Deploying")
-		rt.Expect[*v1.Revision](c, "hello", v1.RevisionConditionClaimsAvailable, "absent")
+		rt.Expect[*v1.Revision](c, "hello", v1.RevisionConditionPrerequisitesMet, "absent")
 		rt.Equal(c, "the pod's claims", rt.Get[*appsv1.Deployment](c, deployment).Spec.Template.Spec.ResourceClaims, []corev1.PodResourceClaim{ofTemplate, ofClaim})
 	}, New)
 }
 
 func TestAPodWithClaims(t *testing.T) {
 	const reachable = v1alpha1.Reachable
-	const overQuota = "create ResourceClaim: exceeded quota: gpus"
+	const overQuota = `resourceclaims.resource.k8s.io "own" is forbidden: exceeded quota: gpus`
+	const unprepared = "FailedPrepareDynamicResources"
 	for rule, test := range map[string]func(*rt.Cluster){
 		"it lacks room only once a device has had time to be released": func(c *rt.Cluster) {
 			setPod(c, unschedulable())
 			c.Wait(diagnosis.ClaimGracePeriod / 2)
-			expect(c, reachable, "Unknown Deploying")
-			rt.Equal(c, "the early lack of capacity", diagnose(c).NoCapacity, "")
+			expect(c, reachable, "Unknown Unschedulable")
+			rt.Equal(c, "the early cause", confirmed(c), "")
 			c.Wait(diagnosis.ClaimGracePeriod / 2)
 			expect(c, reachable, "False Unschedulable", "Insufficient gpu")
-			rt.Equal(c, "the lack of capacity", diagnose(c).NoCapacity, "Insufficient gpu")
+			rt.Equal(c, "the cause", confirmed(c), v1.CauseUnschedulable)
 		},
 		"a claim that quota refuses is a lack of capacity past the deadline, and is retried for each change of quota": func(c *rt.Cluster) {
 			quota := rt.Create(c, &corev1.ResourceQuota{ObjectMeta: rt.Meta("gpus")})
-			refuseClaim(c, combinedEvents+overQuota)
+			refuseClaim(c, "(combined from similar events): "+overQuota)
 			c.Wait(diagnosis.ClaimGracePeriod)
-			expect(c, reachable, "False FailedCreate: "+overQuota)
+			expect(c, reachable, "False FailedCreate", overQuota)
 			c.Writes()
 			c.Wait(2 * deadline)
 			rt.Equal(c, "the writes of a long wait", c.Writes(), nil)
-			found := diagnose(c)
-			rt.Equal(c, "the lack of capacity and the failure", []string{found.NoCapacity, found.Failure}, []string{overQuota, ""})
+			rt.Equal(c, "the cause", confirmed(c), v1.CauseQuotaExceeded)
 			rt.Edit(c, quota.Name, func(*corev1.ResourceQuota) {})
 			rt.Equal(c, "the writes", c.Writes(), []string{"patch pods pod"})
 			setPod(c, scheduled())
 			expect(c, reachable, "Unknown Deploying")
-			rt.Expect[*v1.Revision](c, "hello", v1.RevisionConditionClaimsAvailable, "absent")
 		},
-		"a claim that a policy refuses is a failure": func(c *rt.Cluster) {
+		"a claim that a policy refuses is no lack of room": func(c *rt.Cluster) {
 			refuseClaim(c, "denied by policy")
-			c.Wait(diagnosis.FaultGracePeriod)
+			c.Wait(diagnosis.GracePeriod + 5*time.Second)
 			expect(c, reachable, "False FailedCreate", "denied by policy")
-			rt.Equal(c, "the failure", diagnose(c).Failure, "denied by policy")
+			rt.Equal(c, "the cause", confirmed(c), v1.CauseAdmissionRefused)
 		},
 		"a driver's fault shows while it is the latest news, and fails at the deadline": func(c *rt.Cluster) {
 			status := scheduled()
@@ -130,16 +128,15 @@ func TestAPodWithClaims(t *testing.T) {
 			setPod(c, status)
 			tell := func(name, reason string) {
 				rt.Create(c, &corev1.Event{ObjectMeta: rt.Meta(name), Reason: reason, Message: "no driver", LastTimestamp: metav1.Now()})
-				c.Wait(mostClaimPoll)
+				c.Wait(mostPoll)
 			}
-			tell("pod.1", diagnosis.DevicesUnprepared)
-			expect(c, reachable, "Unknown "+diagnosis.DevicesUnprepared, "no driver")
+			tell("pod.1", unprepared)
+			expect(c, reachable, "Unknown "+unprepared, "no driver")
 			tell("pod.2", "Pulling")
 			expect(c, reachable, "Unknown Deploying")
-			tell("pod.3", diagnosis.DevicesUnprepared)
-			rt.Equal(c, "the early failure", diagnose(c).Failure, "")
+			tell("pod.3", unprepared)
 			c.Wait(deadline)
-			expect(c, v1alpha1.Unreachable, "False "+diagnosis.DevicesUnprepared, "no driver")
+			expect(c, v1alpha1.Unreachable, "False "+unprepared, "no driver")
 		},
 		"the refusal shows though the pod cannot be annotated": func(c *rt.Cluster) {
 			c.Refuse("patch pods", apierrors.NewForbidden(corev1.Resource("pods"), "pod", errors.New("frozen")))
@@ -154,11 +151,11 @@ func TestAPodWithClaims(t *testing.T) {
 			refuseClaim(c, "the template is not found")
 			for range 2 {
 				rt.Delete[*resourcev1.ResourceClaimTemplate](c, "one-gpu")
-				c.Wait(mostClaimPoll)
-				expect(c, reachable, "False ResourceClaimMissing", `"one-gpu" does not exist`)
+				c.Wait(mostPoll)
+				expect(c, reachable, "False ResourceClaimMissing", `"one-gpu"`)
 				c.Writes()
 				addTemplate(c)
-				c.Wait(mostClaimPoll)
+				c.Wait(mostPoll)
 				rt.Equal(c, "the writes", c.Writes(), []string{"patch pods pod", "update revisions/status hello"})
 			}
 			serve(c)
@@ -169,9 +166,9 @@ func TestAPodWithClaims(t *testing.T) {
 			rt.Delete[*resourcev1.ResourceClaimTemplate](c, "one-gpu")
 			c.Configure(settings.DeploymentMap, "queue-sidecar-image", "newer")
 			expect(c, reachable, "True")
-			rt.Expect[*v1.Revision](c, "hello", v1.RevisionConditionPodsCurrent, "Unknown WaitingForTurn", `"one-gpu" does not exist`)
+			rt.Expect[*v1.Revision](c, "hello", v1.RevisionConditionPodsCurrent, "Unknown WaitingForTurn", `"one-gpu"`)
 			addTemplate(c)
-			c.Wait(mostClaimPoll)
+			c.Wait(mostPoll)
 			rt.Expect[*v1.Revision](c, "hello", v1.RevisionConditionPodsCurrent, "Unknown ReplacingPods")
 		},
 	} {
@@ -191,7 +188,7 @@ func TestANamedClaimChangesOnlyTheDefaultStrategy(t *testing.T) {
 	overriding := claiming(ofClaim)
 	overriding.Annotations[serving.RolloutAnnotationPrefix+"progressive-rollout-strategy"] = string(policy.Availability)
 	cfg := settings.Stock()
-	rt.Equal(t, "with a named claim", workload.RolloutSettings(claiming(ofTemplate, ofClaim), cfg).Policy.Strategy, policy.ResourceUtil)
-	rt.Equal(t, "with a template", workload.RolloutSettings(claiming(ofTemplate), cfg).Policy.Strategy, policy.Availability)
-	rt.Equal(t, "with an annotation", workload.RolloutSettings(overriding, cfg).Policy.Strategy, policy.Availability)
+	rt.Equal(t, "with a named claim", workload.RolloutSettings(claiming(ofTemplate, ofClaim), nil, cfg).Policy.Strategy, policy.ResourceUtil)
+	rt.Equal(t, "with a template", workload.RolloutSettings(claiming(ofTemplate), nil, cfg).Policy.Strategy, policy.Availability)
+	rt.Equal(t, "with an annotation", workload.RolloutSettings(overriding, nil, cfg).Policy.Strategy, policy.Availability)
 }

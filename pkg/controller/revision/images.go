@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/digest"
 	"github.com/ebb-serving/ebb/pkg/kube/loop"
 	"github.com/ebb-serving/ebb/pkg/settings"
@@ -27,7 +28,10 @@ func (r *revisionReconciler) resolveImages(rev *v1.Revision, cfg settings.Deploy
 	if err != nil {
 		conditions.MarkUnknown(v1.RevisionConditionResourcesAvailable, v1.ReasonResolvingDigests, "")
 		if !errors.Is(err, digest.ErrPending) {
-			conditions.MarkFalse(v1.RevisionConditionContainerHealthy, v1.ReasonContainerMissing, "Unable to fetch an image: %.1000v", err)
+			d := diagnosis.Diagnosis{Finding: diagnosis.Finding{Cause: v1.CauseImageMissing, Detail: err.Error()}, Since: rev.CreationTimestamp.Time}
+			d.ConfirmedAt = d.Since // The registry has answered, and it has had no pod to lose.
+			rev.Status.Diagnosis = d.Record()
+			conditions.MarkFalse(v1.RevisionConditionContainerHealthy, v1.ReasonContainerMissing, "%s", d.Message())
 		}
 		return false
 	}
@@ -39,6 +43,7 @@ func (r *revisionReconciler) resolveImages(rev *v1.Revision, cfg settings.Deploy
 	n := len(rev.Spec.Containers)
 	rev.Status.ContainerStatuses, rev.Status.InitContainerStatuses = statuses[:n:n], statuses[n:]
 	if missing {
+		rev.Status.Diagnosis = nil
 		conditions.MarkUnknown(v1.RevisionConditionContainerHealthy, v1.ReasonDeploying, "")
 	}
 	for _, image := range result.Private {

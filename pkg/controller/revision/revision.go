@@ -11,12 +11,13 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+	netv1alpha1 "knative.dev/networking/pkg/apis/networking/v1alpha1"
+	networkinglisters "knative.dev/networking/pkg/client/listers/networking/v1alpha1"
+	"knative.dev/pkg/apis"
 	"knative.dev/pkg/network"
 	"knative.dev/pkg/reconciler"
 
-	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	generated "github.com/ebb-serving/ebb/pkg/client/injection/reconciler/serving/v1/revision"
@@ -24,6 +25,7 @@ import (
 	listers "github.com/ebb-serving/ebb/pkg/client/listers/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/digest"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/prepull"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/workload"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/daemon"
@@ -38,16 +40,20 @@ import (
 type revisionReconciler struct {
 	*daemon.Daemon
 
-	configurations listers.ConfigurationLister
-	services       listers.ServiceLister
-	orchestrators  listers.RolloutOrchestratorLister
-	deployments    *mutation.Cache[*appsv1.Deployment]
-	autoscalers    autoscalinglisters.PodAutoscalerLister
-	podsOf         loop.Index[*corev1.Pod]
-	quotasIn       loop.Index[*corev1.ResourceQuota]
-	digests        *digest.Resolver
-	upgrades       *upgradeLimiter
-	wake           func(loop.Key, time.Duration)
+	configurations       listers.ConfigurationLister
+	services             listers.ServiceLister
+	orchestrators        listers.RolloutOrchestratorLister
+	deployments          *mutation.Cache[*appsv1.Deployment]
+	autoscalers          autoscalinglisters.PodAutoscalerLister
+	podsOf               loop.Index[*corev1.Pod]
+	quotasIn             loop.Index[*corev1.ResourceQuota]
+	revisionsOf, holders loop.Index[*v1.Revision]
+	serverlessServices   networkinglisters.ServerlessServiceLister
+	memories             memories
+	pulls                *prepull.Puller
+	digests              *digest.Resolver
+	upgrades             *upgradeLimiter
+	wake                 func(loop.Key, time.Duration)
 }
 
 // New adds the reconciler to g.
@@ -59,20 +65,24 @@ func add(d *daemon.Daemon, g *loop.Group, lookup digest.Lookup) {
 	deployments := d.Informers.OfRevisions.Apps().V1().Deployments()
 	pods := d.Informers.OfRevisions.Core().V1().Pods().Informer()
 	quotas := d.Informers.Everywhere.Core().V1().ResourceQuotas().Informer()
+	serverlessServices := d.Informers.Networking.Networking().V1alpha1().ServerlessServices()
 	r := &revisionReconciler{
-		Daemon:         d,
-		configurations: kinds.Configurations().Lister(),
-		services:       kinds.Services().Lister(),
-		orchestrators:  kinds.RolloutOrchestrators().Lister(),
-		deployments:    mutation.NewCache[*appsv1.Deployment](deployments.Informer().GetStore()),
-		autoscalers:    autoscalers.Lister(),
-		podsOf:         loop.IndexByLabel[*corev1.Pod](pods, serving.RevisionUIDLabel),
-		quotasIn:       loop.NewIndex(quotas, "namespaces", func(q *corev1.ResourceQuota) []loop.Key { return []loop.Key{namespaceKey(q.Namespace)} }),
+		Daemon:             d,
+		configurations:     kinds.Configurations().Lister(),
+		services:           kinds.Services().Lister(),
+		orchestrators:      kinds.RolloutOrchestrators().Lister(),
+		deployments:        mutation.NewCache[*appsv1.Deployment](deployments.Informer().GetStore()),
+		autoscalers:        autoscalers.Lister(),
+		revisionsOf:        loop.IndexByLabel[*v1.Revision](kinds.Revisions().Informer(), serving.ConfigurationLabel),
+		holders:            indexHolders(kinds.Revisions().Informer()),
+		serverlessServices: serverlessServices.Lister(),
+		podsOf:             loop.IndexByLabel[*corev1.Pod](pods, serving.RevisionUIDLabel),
+		quotasIn:           loop.NewIndex(quotas, "namespaces", func(q *corev1.ResourceQuota) []loop.Key { return []loop.Key{namespaceKey(q.Namespace)} }),
 	}
 	l := g.Add("revision",
 		generated.NewReconciler(context.Background(), d.Logger, d.Ebb, kinds.Revisions().Lister(), d.Recorder, r, status.SkipGenerated),
 		kinds.Revisions().Informer())
-	r.wake, r.digests = l.EnqueueAfter, digest.NewResolver(lookup, l.EnqueueAfter)
+	r.wake, r.digests, r.pulls = l.EnqueueAfter, digest.NewResolver(lookup, l.EnqueueAfter), prepull.New(d, l.EnqueueAfter)
 	r.upgrades = newUpgradeLimiter(l, d.Settings, deployments.Informer(), pods)
 	loop.Watch(l, autoscalers.Informer(), loop.Self)
 	loop.Watch(l, deployments.Informer(), loop.Label(serving.RevisionLabel))
@@ -80,13 +90,18 @@ func add(d *daemon.Daemon, g *loop.Group, lookup digest.Lookup) {
 	loop.Watch(l, kinds.Configurations().Informer(), func(c *v1.Configuration) []loop.Key {
 		return loop.In(c.Namespace, c.Status.LatestCreatedRevisionName)
 	})
-	revisionsOf := loop.IndexByLabel[*v1.Revision](kinds.Revisions().Informer(), serving.ConfigurationLabel)
+	loop.Watch(l, serverlessServices.Informer(), func(sks *netv1alpha1.ServerlessService) []loop.Key {
+		if diagnosis.OfChild(sks.Status.GetCondition(apis.ConditionReady)) == nil {
+			return nil
+		}
+		return loop.Self(sks)
+	})
 	loop.Watch(l, kinds.RolloutOrchestrators().Informer(), func(ro *v1.RolloutOrchestrator) []loop.Key {
-		return loop.Keys(slices.DeleteFunc(revisionsOf(loop.KeyOf(ro)), func(rev *v1.Revision) bool {
-			return rev.IsReady() && rev.Status.GetCondition(v1.RevisionConditionPodsCurrent) == nil
+		return loop.Keys(slices.DeleteFunc(r.revisionsOf(loop.KeyOf(ro)), func(rev *v1.Revision) bool {
+			return rev.IsReady() && rev.Name != ro.Spec.Progress.Target && rev.Status.GetCondition(v1.RevisionConditionPodsCurrent) == nil
 		}))
 	})
-	watchQuotas(l, quotas, deployments.Informer(), kinds.Revisions().Informer())
+	watchQuotas(l, quotas, kinds.Revisions().Informer())
 	d.Settings.OnChange(l.Resync, settings.DeploymentMap, settings.AutoscalerMap, settings.FeaturesMap, settings.ObservabilityMap, settings.RolloutMap)
 }
 
@@ -94,12 +109,15 @@ func add(d *daemon.Daemon, g *loop.Group, lookup digest.Lookup) {
 func (r *revisionReconciler) ObserveDeletion(_ context.Context, key loop.Key) error {
 	r.digests.Forget(key)
 	r.upgrades.release(key)
+	r.memories.forget(key)
 	return nil
 }
 
 func (r *revisionReconciler) ReconcileKind(ctx context.Context, rev *v1.Revision) reconciler.Event {
 	return status.Reconcile(ctx, r.Ebb.ServingV1().Revisions(rev.Namespace), rev, r.reconcile,
-		func(rev *v1.Revision) bool { return rev.Conditions().GetTopLevelCondition().Message != "" })
+		func(rev *v1.Revision) bool {
+			return rev.Conditions().GetTopLevelCondition().Message != "" || rev.Status.GetCondition(v1.RevisionConditionPrerequisitesMet) != nil
+		})
 }
 
 func (r *revisionReconciler) reconcile(ctx context.Context, rev *v1.Revision) error {
@@ -111,64 +129,39 @@ func (r *revisionReconciler) reconcile(ctx context.Context, rev *v1.Revision) er
 		return nil
 	}
 
-	role := r.roleOf(rev)
-	if _, err := r.deployments.In(rev.Namespace).Get(workload.DeploymentName(rev.Name)); err != nil && !wasReady {
-		if role.unplanned {
-			rev.Conditions().MarkUnknown(v1.RevisionConditionResourcesAvailable, v1.ReasonDeploying, "")
-			return nil
-		}
-		waits, err := r.awaitClaims(ctx, rev)
-		if waits {
-			return err
-		}
+	key, role, recorded := loop.KeyOf(rev), r.roleOf(rev), rev.Status.Diagnosis
+	if _, err := r.deployments.In(rev.Namespace).Get(workload.DeploymentName(rev.Name)); err != nil && !wasReady && role.unplanned {
+		rev.Conditions().MarkUnknown(available, v1.ReasonDeploying, "")
+		return nil
 	}
 	deployment, wanted, err := r.ensureDeployment(ctx, rev, cfg, scaling, role)
 	if err != nil {
-		r.upgrades.release(loop.KeyOf(rev))
-		return reportWriteFailure(rev, err)
-	}
-	pods := r.podsOf(loop.Key{Namespace: rev.Namespace, Name: string(rev.UID)})
-	seen := childState{
-		Observation:       diagnosis.Observe(rev, pods, scaling.Policy.ProgressDeadline, time.Now()),
-		deployment:        deployment,
-		autoscaler:        &v1alpha1.PodAutoscaler{},
-		role:              role,
-		alwaysSchedulable: cfg.Deployment.AlwaysSchedulable,
-	}
-	if pa, err := r.autoscalers.PodAutoscalers(rev.Namespace).Get(rev.Name); err == nil && metav1.IsControlledBy(pa, rev) {
-		seen.autoscaler = pa
-	}
-	claims, err := r.checkClaims(ctx, rev, seen, workload.TemplateHash(deployment) != workload.TemplateHash(wanted))
-	if err != nil {
-		r.upgrades.release(loop.KeyOf(rev))
-		return err
-	}
-	seen.ClaimFault = claims.fault
-	recordClaimFault(rev, claims.fault)
-	reportState(rev, seen)
-	if at := seen.NextDue(); !at.IsZero() {
-		r.wake(loop.KeyOf(rev), at.Sub(seen.Now))
+		r.upgrades.release(key)
+		return reportWriteFailure(rev, role, recorded, err)
 	}
 
-	want := makeAutoscaler(rev, scaling, reachability(rev, r.isNewest(rev), seen))
-	if role.bounded && !seen.autoscaler.IsInitialized() {
-		want.Annotations[serving.StagedAnnotation] = "true"
-	}
-	if _, err := child.Ensure(ctx, r.autoscalers.PodAutoscalers(rev.Namespace), r.Ebb.AutoscalingV1alpha1().PodAutoscalers(rev.Namespace),
-		want, func(have *v1alpha1.PodAutoscaler) {
-			have.Labels, have.Annotations, have.Spec = want.Labels, want.Annotations, want.Spec
-		}); err != nil {
-		r.upgrades.release(loop.KeyOf(rev))
-		return reportWriteFailure(rev, err)
+	seen, m := r.observe(rev, deployment, role, cfg, scaling), r.memories.of(rev)
+	lacked := rev.Status.GetCondition(v1.RevisionConditionPrerequisitesMet).IsFalse()
+	readErr := r.examine(ctx, rev, wanted, &seen, m, cfg)
+	r.revive(rev, seen, lacked)
+	reportState(rev, seen, r.superseded(rev))
+	r.wakeAt(rev, seen.Now, roomDeadline(seen))
+
+	if err := r.ensureAutoscaler(ctx, rev, seen, scaling); err != nil {
+		r.upgrades.release(key)
+		return reportWriteFailure(rev, role, recorded, err)
 	}
 	if !wasReady && rev.Conditions().IsHappy() {
 		r.Recorder.Event(rev, corev1.EventTypeNormal, "RevisionReady", "The revision can serve")
 	}
-	deployment, err = r.upgradeSidecar(ctx, rev, wanted, seen, cfg, scaling)
+	seen.deployment, err = r.upgradeSidecar(ctx, rev, wanted, seen, m, cfg, scaling)
 	if err != nil {
-		return reportWriteFailure(rev, err)
+		return reportWriteFailure(rev, role, recorded, err)
 	}
-	return errors.Join(r.retryQuota(ctx, deployment), r.retryClaims(ctx, claims))
+	if seen.Wanted == 0 && !seen.diagnosis.Found() && m.check.next.IsZero() {
+		r.memories.forget(key)
+	}
+	return errors.Join(readErr, r.nudge(ctx, seen, m))
 }
 
 // ensureDeployment makes one that is missing. Changing one is for upgradeSidecar.

@@ -9,6 +9,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/apis"
 
@@ -100,12 +101,74 @@ func TestRevision(t *testing.T) {
 			c.Wait(2 * deadline)
 			expect(c, reachable, "True")
 		},
-		"a crash shows at once, costs the pods at the third exit, and stays readable": func(c *rt.Cluster) {
+		"a crash shows at once, costs the pods only at the deadline, and stays readable": func(c *rt.Cluster) {
 			setPod(c, exited(1))
 			expect(c, reachable, "False ExitCode5", "out of cheese")
-			setPod(c, exited(2))
+			setPod(c, exited(5))
+			c.Wait(deadline - time.Minute)
+			expect(c, reachable, "False ExitCode5", "out of cheese")
+			c.Wait(time.Minute)
 			scale(c, 0, 0)
+			c.Restart()
 			expect(c, unreachable, "False ExitCode5", "out of cheese")
+		},
+		"one that was given up starts anew for each request to retry": func(c *rt.Cluster) {
+			rt.Create(c, &v1.Configuration{ObjectMeta: rt.Meta("config")})
+			rt.Edit(c, "config", func(config *v1.Configuration) { config.Status.LatestCreatedRevisionName = "hello" })
+			rt.Edit(c, "hello", func(rev *v1.Revision) { rev.Labels[serving.ConfigurationLabel] = "config" })
+			for _, request := range []string{"first", "second"} {
+				scale(c, 1, 0)
+				setPod(c, exited(5))
+				c.Wait(deadline)
+				scale(c, 0, 0)
+				expect(c, unreachable, "False ExitCode5")
+				rt.Edit(c, "config", func(config *v1.Configuration) {
+					config.Annotations = map[string]string{serving.RetryRolloutAnnotation: request}
+				})
+				expect(c, reachable, "Unknown Deploying")
+			}
+		},
+		"one that was given up for a missing Secret starts anew when that is there": func(c *rt.Cluster) {
+			rt.Edit(c, "hello", func(rev *v1.Revision) {
+				rev.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "db"}}}}
+			})
+			setPod(c, scheduled(corev1.ContainerStatus{Name: "app", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CreateContainerConfigError"}}}))
+			expect(c, reachable, "Unknown CreateContainerConfigError", `Secret "db"`)
+			c.Wait(deadline)
+			scale(c, 0, 0)
+			c.Restart()
+			expect(c, unreachable, "False CreateContainerConfigError", `Secret "db"`)
+			rt.Create(c, &corev1.Secret{ObjectMeta: rt.Meta("db")})
+			c.Wait(mostPoll)
+			expect(c, reachable, "Unknown Deploying")
+		},
+		"one that has served stays Ready while it waits for room, and names who has it in its own namespace": func(c *rt.Cluster) {
+			gpu := func(rev *v1.Revision) {
+				rev.Spec.Containers[0].Resources.Limits = corev1.ResourceList{"example.com/gpu": resource.MustParse("1")}
+			}
+			for _, holder := range []metav1.ObjectMeta{rt.Meta("neighbour"), {Namespace: "other", Name: "stranger"}} {
+				rev := &v1.Revision{ObjectMeta: holder, Spec: rt.Spec("1"), Status: v1.RevisionStatus{ActualReplicas: new(int32(1))}}
+				gpu(rev)
+				rev.Labels, rev.Spec.Containers[0].Image = map[string]string{}, "registry.example/unresolved"
+				rt.Create(c, rev)
+			}
+			rt.Edit(c, "hello", gpu)
+			serve(c)
+			scale(c, 1, 0)
+			setPod(c, unschedulable())
+			c.Wait(2 * deadline)
+			expect(c, reachable, "True")
+			rt.Equal(c, "the diagnosis", rt.Get[*v1.Revision](c, "hello").Status.Diagnosis.Message, "No node has room for a pod: Insufficient gpu. "+
+				"These hold example.com/gpu: neighbour, revisions in other namespaces. Free some capacity, add a node, or ask for less.")
+		},
+		"one that is superseded before it has a pod says that it was skipped": func(c *rt.Cluster) {
+			rt.Create(c, &v1.Configuration{ObjectMeta: rt.Meta("config")})
+			rt.Edit(c, "hello", func(rev *v1.Revision) {
+				rev.Labels[serving.ConfigurationLabel], rev.Labels[serving.RoutingStateLabel] = "config", "reserve"
+			})
+			expect(c, unreachable, "Unknown Skipped", "a newer template came")
+			rt.Edit(c, "hello", func(rev *v1.Revision) { rev.Labels[serving.RoutingStateLabel] = "active" })
+			expect(c, reachable, "Unknown Deploying")
 		},
 		"a crash heals, and the deadline does not hide it": func(c *rt.Cluster) {
 			serve(c)
@@ -161,7 +224,7 @@ func TestRevision(t *testing.T) {
 		"pod-is-always-schedulable waits for the deadline": func(c *rt.Cluster) {
 			c.Configure(settings.DeploymentMap, "pod-is-always-schedulable", "true")
 			setPod(c, unschedulable())
-			expect(c, reachable, "Unknown Deploying")
+			expect(c, reachable, "Unknown Unschedulable")
 			c.Wait(deadline)
 			expect(c, reachable, "False Unschedulable")
 		},
@@ -170,7 +233,7 @@ func TestRevision(t *testing.T) {
 			rt.Equal(c, "the writes", c.Writes(), nil)
 			rt.Edit(c, deployment, func(d *appsv1.Deployment) {
 				d.Status.Conditions = []appsv1.DeploymentCondition{
-					{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: "exceeded quota: gpus"},
+					{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: `pods "a" is forbidden: exceeded quota: gpus`},
 				}
 			})
 			expect(c, reachable, "False FailedCreate", "exceeded quota")
@@ -219,7 +282,10 @@ func TestRevision(t *testing.T) {
 		},
 	} {
 		t.Run(rule, func(t *testing.T) {
-			rt.Run(t, func(c *rt.Cluster) { create(c, "dev.local/app:1"); c.Writes(); test(c) }, New)
+			noRegistry := func(context.Context, digest.Request) (digest.Result, error) {
+				return digest.Result{}, errors.New("no registry")
+			}
+			rt.Run(t, func(c *rt.Cluster) { create(c, "dev.local/app:1"); c.Writes(); test(c) }, func(d *daemon.Daemon, g *loop.Group) { add(d, g, noRegistry) })
 		})
 	}
 }

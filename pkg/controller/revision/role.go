@@ -5,6 +5,7 @@ import (
 
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 )
 
 // rolloutRole is a Revision's part in its Service's rollout. The zero value is none.
@@ -15,8 +16,23 @@ type rolloutRole struct {
 	bounded bool
 	// passedOver was superseded before it took part.
 	passedOver bool
-	// rollbackReason is why it was rolled back.
-	rollbackReason string
+	// granted is bounded to more than none.
+	granted bool
+	// advancing is being rolled out, or waits to be.
+	advancing bool
+	// verdict is why it is withdrawn, and cause that in a word.
+	verdict string
+	cause   v1.Cause
+}
+
+// failed reports that it is withdrawn for a fault of its own.
+func (r rolloutRole) failed() bool {
+	return r.verdict != "" && diagnosis.ClassOf(r.cause) == v1.ClassFault
+}
+
+// awaitsPrerequisite reports that it is withdrawn for something that it lacks.
+func (r rolloutRole) awaitsPrerequisite() bool {
+	return r.verdict != "" && diagnosis.ClassOf(r.cause) == v1.ClassPrerequisite
 }
 
 func (r *revisionReconciler) roleOf(rev *v1.Revision) rolloutRole {
@@ -35,8 +51,10 @@ func (r *revisionReconciler) roleOf(rev *v1.Revision) rolloutRole {
 		bounded:    spec.Bounds(rev.Name),
 		passedOver: len(spec.StageTargetRevisions) > 0 && spec.Entry(rev.Name) == nil && rev.RoutingState() == v1.RoutingStateReserve,
 	}
+	role.granted = role.bounded && *spec.Entry(rev.Name).TargetReplicas > 0
 	if spec.Progress.Target == rev.Name {
-		role.rollbackReason = spec.Progress.Verdict
+		role.verdict, role.cause = spec.Progress.Verdict, spec.Progress.Retry.Cause
+		role.advancing = role.bounded && role.verdict == "" && s.Annotations[serving.AbortRolloutAnnotation] != rev.Name
 	}
 	return role
 }

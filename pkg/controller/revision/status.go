@@ -1,32 +1,28 @@
 package revision
 
 import (
-	appsv1 "k8s.io/api/apps/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/utils/ptr"
+	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
 	"knative.dev/pkg/apis"
 
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/workload"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/condition"
 )
 
-// childState is the state of a Revision's children.
-type childState struct {
-	diagnosis.Observation
+const (
+	available = v1.RevisionConditionResourcesAvailable
+	healthy   = v1.RevisionConditionContainerHealthy
+)
 
-	deployment *appsv1.Deployment
-	// autoscaler is empty, not nil, before it exists.
-	autoscaler        *v1alpha1.PodAutoscaler
-	role              rolloutRole
-	alwaysSchedulable bool
-}
-
-// reportState sets rev's conditions and replica counts. A failure stays readable
-// after the pods that showed it are gone, until a pod is ready.
-func reportState(rev *v1.Revision, seen childState) {
+// reportState sets rev's diagnosis, conditions and replica counts. A failure stays
+// readable after the pods that showed it are gone, until a pod is ready.
+func reportState(rev *v1.Revision, seen childState, superseded bool) {
 	pa, conditions := seen.autoscaler, rev.Conditions()
 	rev.Status.ActualReplicas, rev.Status.DesiredReplicas = known(pa.Status.ActualScale), known(pa.Status.DesiredScale)
 	if ready := pa.Conditions().GetTopLevelCondition(); ready != nil {
@@ -34,61 +30,100 @@ func reportState(rev *v1.Revision, seen childState) {
 	} else {
 		conditions.MarkUnknown(v1.RevisionConditionActive, v1.ReasonDeploying, "")
 	}
+	if givenUp(rev, seen) && !seen.serving() {
+		return
+	}
 
-	serving := seen.deployment.Status.ReadyReplicas > 0
-	wanted := ptr.Deref(seen.deployment.Spec.Replicas, 1) > 0
-	reportResources(conditions, seen, serving, wanted)
+	d := seen.diagnosis
+	rev.Status.Diagnosis = d.Record()
+	if pa.IsInitialized() && d.Is(v1.ClassNoRoom) && seen.Now.Before(d.ConfirmedAt) {
+		rev.Status.Diagnosis = nil // Most such waits are over before a write would be read.
+	}
+	reportResources(conditions, seen, superseded)
 	// This comes last, so that Ready tells of a crash and not of the deadline that it led to.
-	reportHealth(conditions, seen, serving, wanted)
+	reportHealth(conditions, seen)
 }
 
-func reportResources(conditions apis.ConditionManager, seen childState, serving, wanted bool) {
-	const available = v1.RevisionConditionResourcesAvailable
-	fail := func(s *diagnosis.Cause) { conditions.MarkFalse(available, s.Reason, "%s", s.Message) }
-	initialized, lack, stuck := seen.autoscaler.IsInitialized(), seen.Lack(seen.deployment, !serving && !seen.alwaysSchedulable), seen.Stuck()
-	// A failure to write the children ends once they are there.
+func reportResources(conditions apis.ConditionManager, seen childState, superseded bool) {
+	d, role, initialized := seen.diagnosis, seen.role, seen.autoscaler.IsInitialized()
+	// A failure to write the children ends once they are there, and a lack of room with the wish for it.
 	was := conditions.GetCondition(available)
-	podsFailed := was.IsFalse() && was.Reason != v1.ReasonNotOwned && seen.autoscaler.Name != ""
+	podsFailed := was.IsFalse() && was.Reason != v1.ReasonNotOwned && seen.autoscaler.Name != "" && !toldOfNoRoom(was)
 	switch {
-	case serving && initialized:
+	case initialized && (seen.serving() || d.Is(v1.ClassNoRoom)):
 		conditions.MarkTrue(available)
-	case !initialized && seen.role.rollbackReason != "" && !wanted && !podsFailed:
-		fail(&diagnosis.Cause{Reason: v1.ReasonRolledBack, Message: seen.role.rollbackReason})
-	case wanted && lack != nil && seen.role.bounded && lack.LacksCapacity():
-		// Its rollout waits for capacity, and decides when that has failed.
-		if !initialized {
-			conditions.MarkUnknown(available, lack.Reason, "%s", lack.Message)
+	case !initialized && role.failed():
+		if !podsFailed || was.Reason == v1.ReasonRolledBack {
+			conditions.MarkFalse(available, v1.ReasonRolledBack, "%s", role.verdict)
 		}
-	case wanted && lack != nil:
-		fail(lack)
-	case podsFailed && (!wanted || len(seen.LivePods()) == 0):
-	case wanted && initialized && stuck != nil: // Requests are waiting for it.
-		fail(stuck)
+	case d.Found() && !d.Exit && fails(seen):
+		conditions.MarkFalse(available, d.Reason, "%s", d.Message())
+	case d.Found() && !d.Exit:
+		conditions.MarkUnknown(available, d.Reason, "%s", d.Message())
+	case !initialized && role.verdict != "":
+		conditions.MarkUnknown(available, string(role.cause), "%s", role.verdict)
+	case podsFailed && (seen.Wanted == 0 || len(seen.LivePods()) == 0):
 	case initialized:
 		conditions.MarkTrue(available)
 	case seen.autoscaler.Status.GetCondition(v1alpha1.ConditionActive).GetReason() == v1alpha1.ReasonTimedOut:
-		fail(&diagnosis.Overdue)
-	case stuck != nil:
-		conditions.MarkUnknown(available, stuck.Reason, "%s", stuck.Message)
+		conditions.MarkFalse(available, v1.ReasonProgressDeadlineExceeded, "%s", diagnosis.Finding{Cause: v1.CauseNeverReady}.Message())
+	case superseded:
+		conditions.MarkUnknown(available, v1.ReasonSkipped, "It was skipped: a newer template came before it had a ready pod. It starts if traffic is sent to it by name.")
 	default:
 		conditions.MarkUnknown(available, v1.ReasonDeploying, "")
 	}
 }
 
-func reportHealth(conditions apis.ConditionManager, seen childState, serving, wanted bool) {
-	const healthy = v1.RevisionConditionContainerHealthy
-	switch exit, was := diagnosis.ExitOf(seen.UserContainers()), conditions.GetCondition(healthy); {
-	case serving:
+// fails reports whether the diagnosis makes a revision's Ready False. Outside a
+// rollout and a pool that is when Knative's would be, as its clients expect.
+func fails(seen childState) bool {
+	d := seen.diagnosis
+	switch refusal := d.Reason == v1.ReasonFailedCreate; {
+	case d.Cause == v1.CauseNameTaken:
+		return true
+	case !d.Is(v1.ClassNoRoom) && seen.autoscaler.IsInitialized():
+		return true // Requests are waiting for it.
+	case seen.role.bounded:
+		return false // Its rollout decides.
+	case !d.Is(v1.ClassNoRoom):
+		return refusal || d.Overdue
+	case workload.Pooled(seen.autoscaler), d.Cause == v1.CausePoolQueue:
+		return false
+	case refusal:
+		return true
+	case d.Cause == v1.CauseUnschedulable && !seen.alwaysSchedulable && !seen.serving():
+		return len(seen.Spec.ResourceClaims) == 0 || !seen.Now.Before(d.ConfirmedAt)
+	default:
+		return !seen.Now.Before(roomDeadline(seen))
+	}
+}
+
+// roomDeadline is when any lack of room makes a first revision's Ready False. It is zero without one.
+func roomDeadline(seen childState) time.Time {
+	if !seen.diagnosis.Is(v1.ClassNoRoom) {
+		return time.Time{}
+	}
+	return seen.diagnosis.Since.Add(seen.Deadline)
+}
+
+func toldOfNoRoom(c *apis.Condition) bool {
+	return c.Reason == corev1.PodReasonUnschedulable || c.Reason == corev1.PodReasonSchedulingGated ||
+		c.Reason == v1.ReasonFailedCreate && diagnosis.OfRefusal(c.Message).Cause == v1.CauseQuotaExceeded
+}
+
+func reportHealth(conditions apis.ConditionManager, seen childState) {
+	switch d := seen.diagnosis; {
+	case seen.serving():
 		conditions.MarkTrue(healthy)
-	case wanted && exit != nil:
-		conditions.MarkFalse(healthy, exit.Reason, "%s", exit.Message)
-	case was.IsFalse():
+	case d.Exit:
+		conditions.MarkFalse(healthy, d.Reason, "%s", d.Message())
+	case conditions.GetCondition(healthy).IsFalse():
 		condition.PropagateReason(conditions, healthy)
 	case seen.autoscaler.IsInitialized():
 		conditions.MarkTrue(healthy)
 	default:
 		conditions.MarkUnknown(healthy, v1.ReasonDeploying, "")
-		condition.PropagateReason(conditions, v1.RevisionConditionResourcesAvailable)
+		condition.PropagateReason(conditions, available)
 	}
 }
 
@@ -99,22 +134,30 @@ func known(scale *int32) *int32 {
 	return new(*scale)
 }
 
-// reportWriteFailure leaves the conditions alone for an error that may pass, and
-// for a Revision whose pods serve on as they are.
-func reportWriteFailure(rev *v1.Revision, err error) error {
+// reportWriteFailure leaves the status alone for an error that may pass, and for a
+// Revision whose pods serve on as they are. recorded is the diagnosis that rev came with.
+func reportWriteFailure(rev *v1.Revision, role rolloutRole, recorded *v1.Diagnosis, err error) error {
+	var refusal diagnosis.Finding
 	switch {
 	case child.IsNotOwned(err):
-		rev.Conditions().MarkFalse(v1.RevisionConditionResourcesAvailable, v1.ReasonNotOwned, "%v", err)
+		refusal = diagnosis.Finding{Cause: v1.CauseNameTaken, Detail: err.Error()}
 	case rev.Conditions().IsHappy():
-	case isRefusal(err):
-		rev.Conditions().MarkFalse(v1.RevisionConditionResourcesAvailable, v1.ReasonFailedCreate, "%v", err)
-	case rev.Status.ObservedGeneration != rev.Generation:
-		condition.MarkFailure(rev.Conditions(), v1.RevisionConditionResourcesAvailable, v1.ReasonDeploying, err)
+		return err
+	case diagnosis.Refused(err):
+		refusal = diagnosis.OfRefusal(err.Error())
+	default:
+		rev.Status.Diagnosis = cmp.Or(rev.Status.Diagnosis, recorded)
+		if rev.Status.ObservedGeneration != rev.Generation {
+			condition.MarkFailure(rev.Conditions(), available, v1.ReasonDeploying, err)
+		}
+		return err
+	}
+	d, _, _ := diagnosis.Diagnose(diagnosis.Observation{Now: time.Now(), Spec: &rev.Spec.PodSpec, ChildRefused: &refusal}, diagnosis.Resume(recorded))
+	rev.Status.Diagnosis = d.Record()
+	if role.bounded && d.Cause != v1.CauseNameTaken {
+		rev.Conditions().MarkUnknown(available, d.Reason, "%s", d.Message())
+	} else {
+		rev.Conditions().MarkFalse(available, d.Reason, "%s", d.Message())
 	}
 	return err
-}
-
-// isRefusal reports that the API server would refuse the same write again.
-func isRefusal(err error) bool {
-	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err)
 }

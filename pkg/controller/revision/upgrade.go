@@ -1,6 +1,7 @@
 package revision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/preflight"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/upgrade"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/workload"
 	"github.com/ebb-serving/ebb/pkg/kube/loop"
@@ -25,30 +27,34 @@ import (
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
 
-const (
-	// cacheLag is the pause of a reconcile that has found its Deployment out of date.
-	cacheLag = 100 * time.Millisecond
-	// lostAfter is how long past its grace period a pod is waited for. One on a
-	// lost node, or with a finalizer, may never go.
-	lostAfter = time.Minute
-)
+// cacheLag is the pause of a reconcile that has found its Deployment out of date.
+const cacheLag = 100 * time.Millisecond
 
 // upgradeSidecar takes rev's Deployment one step towards want, and returns it.
-func (r *revisionReconciler) upgradeSidecar(ctx context.Context, rev *v1.Revision, want *appsv1.Deployment, seen childState,
+func (r *revisionReconciler) upgradeSidecar(ctx context.Context, rev *v1.Revision, want *appsv1.Deployment, seen childState, m *memory,
 	cfg *settings.Snapshot, scaling settings.Scaling,
 ) (*appsv1.Deployment, error) {
 	key, have := loop.KeyOf(rev), seen.deployment
 	if have.Labels[serving.DeploymentHashLabel] == want.Labels[serving.DeploymentHashLabel] && !hasUpgradeState(have) {
 		r.upgrades.release(key)
+		m.freshHistory, m.upgradeCheck = diagnosis.History{}, polled[*diagnosis.Finding]{}
 		reportUpgrade(rev, upgrade.Decision{})
 		return have, nil
 	}
 
-	s, rechecks := upgradeSnapshot(rev, want, seen)
-	s.Policy, s.Cappable = workload.RolloutSettings(rev, cfg).Policy, scaling.Class == autoscaling.KPA
+	s, rechecks := upgradeSnapshot(want, seen, m)
+	if s.Outdated && s.Scale > 0 && len(rev.Spec.ResourceClaims) > 0 {
+		if err := m.upgradeCheck.refresh(seen.Now, func() (*diagnosis.Finding, error) { return preflight.Check(ctx, r.Kube, want, nil) }); err != nil {
+			return nil, err
+		}
+		if found := m.upgradeCheck.value; found != nil {
+			s.Missing, rechecks = found.Message(), append(rechecks, m.upgradeCheck.next)
+		}
+	}
+	s.Policy, s.Cappable = workload.RolloutSettings(rev, seen.autoscaler, cfg).Policy, scaling.Class == autoscaling.KPA
 	decision := r.upgrades.decide(key, cfg, s)
 	written, err := r.editDeployment(ctx, have, func(d *appsv1.Deployment) { applyDecision(d, want, s, decision) })
-	if decision.Rewrite == upgrade.ToWanted && isRefusal(err) {
+	if decision.Rewrite == upgrade.ToWanted && diagnosis.Refused(err) {
 		s.Refusal = fmt.Sprintf("%.1000v", err)
 		decision = r.upgrades.decide(key, cfg, s)
 		written, err = r.editDeployment(ctx, have, func(d *appsv1.Deployment) { applyDecision(d, want, s, decision) })
@@ -62,11 +68,7 @@ func (r *revisionReconciler) upgradeSidecar(ctx context.Context, rev *v1.Revisio
 
 	reportUpgrade(rev, decision)
 	r.recordUpgradeEvent(rev, s, decision)
-	for _, at := range append(rechecks, decision.Recheck) {
-		if !at.IsZero() {
-			r.wake(key, at.Sub(seen.Now))
-		}
-	}
+	r.wakeAt(rev, seen.Now, append(rechecks, decision.Recheck)...)
 	if decision.State == upgrade.Current && workload.TemplateHash(written) != s.Wanted {
 		r.wake(key, 0) // Its upgrade has ended, and it needs another.
 	}
@@ -98,46 +100,44 @@ func (r *revisionReconciler) editDeployment(ctx context.Context, have *appsv1.De
 }
 
 // upgradeSnapshot also returns when time alone may change the snapshot.
-func upgradeSnapshot(rev *v1.Revision, want *appsv1.Deployment, seen childState) (s upgrade.Snapshot, rechecks []time.Time) {
+func upgradeSnapshot(want *appsv1.Deployment, seen childState, m *memory) (s upgrade.Snapshot, rechecks []time.Time) {
 	d, pa := seen.deployment, seen.autoscaler
 	s = upgrade.Snapshot{
 		Now: seen.Now, Record: upgraderecord.Read(d.Annotations), Wanted: workload.TemplateHash(want), Outdated: workload.TemplateHash(d) != workload.TemplateHash(want),
 		Scale: ptr.Deref(d.Spec.Replicas, 1), Desired: ptr.Deref(pa.Status.DesiredScale, -1),
 		Staged: seen.role.bounded || pa.Spec.Reachability == v1alpha1.Unreachable,
 	}
-	if fault := seen.ClaimFault; fault != nil && fault.Reason == v1.ReasonResourceClaimMissing {
-		s.Missing = fault.Message
-	}
 	var fresh, stale []*corev1.Pod
 	for _, pod := range seen.Pods {
-		if pod.DeletionTimestamp != nil {
-			lost := pod.DeletionTimestamp.Add(lostAfter)
-			if !seen.Now.Before(lost) {
-				continue
-			}
-			rechecks = append(rechecks, lost)
-		}
 		if pod.Annotations[workload.GenerationAnnotation] == d.Spec.Template.Annotations[workload.GenerationAnnotation] {
 			fresh = append(fresh, pod)
 		} else {
 			stale = append(stale, pod)
 		}
 	}
-	s.Fresh, s.Stale = diagnosis.CountPods(fresh), diagnosis.CountPods(stale)
+	s.Fresh, s.Stale = diagnosis.CountPods(fresh, seen.Now), diagnosis.CountPods(stale, seen.Now)
 
-	// An upgrade asks for pods beyond the scale, and diagnosis.Diagnose heeds a refusal only while some are missing.
-	asking := *d
+	// An upgrade answers only for the pods that it makes, and asks for some beyond the scale.
+	own := seen.Observation
+	own.Pods, own.Wanted = fresh, max(s.Fresh.Live, s.Scale-s.Stale.Live)
 	if update := d.Spec.Strategy.RollingUpdate; s.Record.Mixed() && update != nil && update.MaxSurge != nil {
-		asking.Spec.Replicas = new(s.Scale + min(update.MaxSurge.IntVal, s.Stale.Live))
+		own.Wanted = max(own.Wanted, s.Scale+min(update.MaxSurge.IntVal, s.Stale.Live)-s.Stale.Live)
 	}
-	// A pull's grace period counts from when the pod got a node. A wrong diagnosis costs only the new sidecar.
-	all := diagnosis.Diagnose(rev, &asking, pa, seen.Pods, seen.ProgressDeadline, seen.Now, diagnosis.PlacedAt)
-	s.NoCapacity, s.Failure = all.NoCapacity, all.Failure
-	if s.Failure != "" && len(fresh) < len(seen.Pods) {
-		asking.Spec.Replicas = new(ptr.Deref(asking.Spec.Replicas, 1) - s.Stale.Live)
-		s.Failure = diagnosis.Diagnose(rev, &asking, pa, fresh, seen.ProgressDeadline, seen.Now, diagnosis.PlacedAt).Failure
+	if own.Suspect() != seen.Suspect() {
+		own.Events = nil
 	}
-	return s, append(rechecks, all.Recheck)
+	found, history, changes := diagnosis.Diagnose(own, m.freshHistory)
+	m.freshHistory = history
+	switch confirmed := diagnosis.Confirmed(found.Record(), seen.Now); confirmed.Class {
+	case v1.ClassNoRoom:
+		s.NoCapacity = confirmed.Message
+	default:
+		s.Failure = confirmed.Message
+	}
+	if all := diagnosis.Confirmed(seen.diagnosis.Record(), seen.Now); all.Class == v1.ClassNoRoom {
+		s.NoCapacity = cmp.Or(s.NoCapacity, all.Message)
+	}
+	return s, []time.Time{changes, diagnosis.NextLoss(seen.Pods, seen.Now)}
 }
 
 func reportUpgrade(rev *v1.Revision, decision upgrade.Decision) {

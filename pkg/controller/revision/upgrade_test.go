@@ -192,7 +192,7 @@ func TestAnUpgradeEndsWithoutAPodThatNeverGoes(t *testing.T) {
 		rt.Edit(f.Cluster, name+"-old", func(pod *corev1.Pod) { pod.Finalizers = []string{"example.com/never"} })
 		rt.Delete[*corev1.Pod](f.Cluster, name+"-old")
 		rt.Equal(t, "it holds its slot", upgraderecord.Read(f.deployment(name).Annotations).Active(), true)
-		f.Wait(lostAfter + time.Second)
+		f.Wait(time.Minute + time.Second)
 		rt.Equal(t, "it holds its slot later", upgraderecord.Read(f.deployment(name).Annotations).Active(), false)
 	})
 }

@@ -10,7 +10,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
@@ -36,16 +35,6 @@ type serviceSnapshot struct {
 
 	// recheck is when time alone may change the snapshot.
 	recheck time.Time
-	// knownPulls are those of the last reconcile, and pulls those of this one.
-	knownPulls, pulls failedPulls
-}
-
-// failedPulls is when each pod was first seen unable to pull an image, which no API object says.
-type failedPulls map[types.UID]time.Time
-
-func (svc *serviceSnapshot) pullFailedAt(pod *corev1.Pod) time.Time {
-	svc.pulls[pod.UID] = cmp.Or(svc.knownPulls[pod.UID], svc.now)
-	return svc.pulls[pod.UID]
 }
 
 // revisionSnapshot is a Revision and its children, which are nil before they exist.

@@ -14,7 +14,7 @@ import (
 
 // stageOf undoes specOf.
 func stageOf(spec *v1.RolloutOrchestratorSpec) planner.Stage {
-	progress := spec.Progress
+	progress, retry := spec.Progress, spec.Progress.Retry
 	if progress.Target == "" {
 		return planner.Stage{} // Or it is a stage of Knative's extension, which is planned anew.
 	}
@@ -22,6 +22,11 @@ func stageOf(spec *v1.RolloutOrchestratorSpec) planner.Stage {
 		Target: planner.Name(progress.Target), Good: planner.Name(progress.LastGood), RollbackReason: progress.Verdict,
 		Ready: progress.ReadyReplicas, Trusted: progress.TrustedReplicas, Since: progress.Since.Time, SizedAt: progress.SizedAt.Time,
 		Peak: progress.PeakReplicas, Full: progress.Full, Held: planner.Fraction{Pods: progress.PausedAt, Of: progress.PausedOf},
+		ServedAt: progress.ServedAt.Time, Fallback: planner.Name(progress.Fallback), ProbationSince: progress.ProbationSince.Time,
+		Retry: planner.Retry{
+			Failures: retry.Failures, Cause: retry.Cause, At: retry.At.Time, Outlast: time.Duration(retry.OutlastSeconds) * time.Second,
+			Unmet: retry.Unmet, Swap: retry.Swap, Spare: retry.Spare, Requested: retry.Requested,
+		},
 	}
 	if len(spec.InitialRevisions) > 0 {
 		stage.From = planner.Name(spec.InitialRevisions[0].RevisionName)
@@ -37,6 +42,7 @@ func stageOf(spec *v1.RolloutOrchestratorSpec) planner.Stage {
 
 func specOf(svc *serviceSnapshot, stage planner.Stage, policy planner.Policy) v1.RolloutOrchestratorSpec {
 	stored := func(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
+	retry := stage.Retry
 	spec := v1.RolloutOrchestratorSpec{
 		RolloutStrategy:         strings.ToLower(string(policy.Strategy)),
 		ConfigurationGeneration: svc.newest.ConfigurationGeneration(),
@@ -44,6 +50,11 @@ func specOf(svc *serviceSnapshot, stage planner.Stage, policy planner.Policy) v1
 			Target: string(stage.Target), LastGood: string(stage.Good), Verdict: stage.RollbackReason,
 			ReadyReplicas: stage.Ready, TrustedReplicas: stage.Trusted, Since: stored(stage.Since), SizedAt: stored(stage.SizedAt),
 			PeakReplicas: stage.Peak, Full: stage.Full, PausedAt: stage.Held.Pods, PausedOf: stage.Held.Of,
+			ServedAt: stored(stage.ServedAt), Fallback: string(stage.Fallback), ProbationSince: stored(stage.ProbationSince),
+			Retry: v1.RolloutRetry{
+				Failures: retry.Failures, Cause: retry.Cause, At: stored(retry.At), OutlastSeconds: int32(retry.Outlast / time.Second),
+				Unmet: retry.Unmet, Swap: retry.Swap, Spare: retry.Spare, Requested: retry.Requested,
+			},
 		},
 	}
 	for _, t := range svc.service.Spec.Traffic {

@@ -9,7 +9,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,7 +47,6 @@ type rolloutReconciler struct {
 	orchestrators *mutation.Cache[*v1.RolloutOrchestrator]
 	stages        *mutation.Cache[*v1.StagePodAutoscaler]
 	wake          func(loop.Key, time.Duration)
-	pulls         sync.Map // of failedPulls, by the key of a Service that has any
 }
 
 // New adds the reconciler to g.
@@ -105,24 +103,12 @@ func New(d *daemon.Daemon, g *loop.Group) {
 	d.Settings.OnChange(l.Resync, settings.RolloutMap, settings.AutoscalerMap, settings.NetworkMap, settings.DeploymentMap)
 }
 
-// ObserveDeletion implements reconciler.OnDeletionInterface.
-func (r *rolloutReconciler) ObserveDeletion(_ context.Context, key loop.Key) error {
-	r.pulls.Delete(key)
-	return nil
-}
-
 func (r *rolloutReconciler) ReconcileKind(ctx context.Context, s *v1.Service) reconciler.Event {
 	svc, found := r.gather(s)
 	if !found {
 		return nil // The Configuration's status brings the next reconcile.
 	}
-	known, _ := r.pulls.LoadAndDelete(loop.KeyOf(s))
-	svc.knownPulls, _ = known.(failedPulls)
-	svc.pulls = failedPulls{}
 	snapshot := svc.plannerSnapshot()
-	if len(svc.pulls) > 0 {
-		r.pulls.Store(loop.KeyOf(s), maps.Clone(svc.pulls))
-	}
 	stage, progress := planner.Plan(snapshot)
 	if stage.Grants(&snapshot.Stage) {
 		// A pod that the cache has yet to show would take the budget past its bound.

@@ -122,7 +122,7 @@ func TestRollout(t *testing.T) {
 	const strategy = serving.RolloutAnnotationPrefix + "progressive-rollout-strategy"
 	run(t, map[string]func(*rt.Cluster){
 		"each step of a swap waits for the one before, across restarts": func(c *rt.Cluster) {
-			update(c, strategy, "resourceUtil")
+			update(c, strategy, "resourceUtil", serving.PullBeforeSwapAnnotation, "false")
 			rt.Equal(c, "the new Deployment's scale", replicas(c, second), 0)
 			expect(c, "1 0", "1:100*")
 			obey(c)
@@ -161,13 +161,13 @@ func TestRollout(t *testing.T) {
 			rt.Edit(c, "app", func(s *v1.Service) {
 				s.Annotations = map[string]string{"networking.knative.dev/ingress.class": "other"}
 			})
-			update(c, strategy, "resourceUtil")
+			update(c, strategy, "resourceUtil", serving.PullBeforeSwapAnnotation, "false")
 			obey(c)
 			expect(c, "1 0", "1:100*")
 			c.Wait(time.Second)
 			expect(c, "1 0", "2:100*")
 		},
-		"a pull that failed late has time for another try": func(c *rt.Cluster) {
+		"a pull that fails beside the good pod is waited for until the deadline": func(c *rt.Cluster) {
 			update(c)
 			obey(c)
 			setPod(c, second, corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionTrue})
@@ -179,9 +179,10 @@ func TestRollout(t *testing.T) {
 			})
 			c.Wait(2 * time.Minute)
 			expect(c, "1 1", "1:100*")
-			c.Wait(time.Minute)
+			rt.Expect[*v1.Service](c, "app", apis.ConditionReady, "Unknown WaitingForPrerequisite", "reset by peer")
+			c.Wait(7 * time.Minute)
 			expect(c, "1 0", "1:100*")
-			rt.Expect[*v1.RolloutOrchestrator](c, "app", apis.ConditionReady, "Unknown", "Rolling back", "reset by peer")
+			rt.Expect[*v1.Service](c, "app", apis.ConditionReady, "Unknown WaitingForPrerequisite", "Rolling back", "reset by peer")
 		},
 		"a pinned share stays as it is, and does not float": func(c *rt.Cluster) {
 			rt.Edit(c, "app", func(s *v1.Service) {

@@ -21,12 +21,12 @@ import (
 
 func (svc *serviceSnapshot) plannerSnapshot() planner.Snapshot {
 	spec := &svc.orchestrator.Spec
-	how := workload.RolloutSettings(svc.newest.Revision, svc.cfg)
+	how := workload.RolloutSettings(svc.newest.Revision, svc.newest.autoscaler, svc.cfg)
 	steering, _ := settings.SteeringOf(svc.service.Annotations)
 	exposure, _ := svc.cfg.Exposure(svc.service.Annotations)
 	s := planner.Snapshot{
 		Now: svc.now, Policy: how.Policy, Stage: stageOf(spec),
-		Paused: steering.Paused, Aborted: steering.Abort == planner.Name(svc.newest.Name),
+		Paused: steering.Paused, Aborted: steering.Abort == planner.Name(svc.newest.Name), Retry: steering.Retry,
 		Newest: planner.Name(svc.newest.Name), LatestReady: planner.Name(svc.configuration.Status.LatestReadyRevisionName),
 		Routed: svc.routed(), Applied: true, Measured: spec.Moving(),
 		Unstaged: !how.Enabled || exposure.RolloutDuration > 0 || svc.floating() == 0,
@@ -35,7 +35,7 @@ func (svc *serviceSnapshot) plannerSnapshot() planner.Snapshot {
 	usage := svc.usage()
 	for _, rev := range svc.revisions {
 		name := planner.Name(rev.Name)
-		central := spec.Entry(rev.Name) != nil || name == s.Newest || name == s.LatestReady || name == s.Stage.Good
+		central := spec.Entry(rev.Name) != nil || name == s.Newest || name == s.LatestReady || spec.Progress.MayReturnTo(rev.Name, svc.now)
 		// Only our own autoscaler keeps to a stage's bounds.
 		s.Unstaged = s.Unstaged || central && rev.scaling.Class != autoscaling.KPA
 		if central || rev.scaling.Class == autoscaling.KPA && !rev.pinned && (len(rev.pods) > 0 || !rev.retired()) {
@@ -67,7 +67,7 @@ func (rev *revisionSnapshot) measured() bool {
 func (svc *serviceSnapshot) describe(rev *revisionSnapshot, u usage) planner.Revision {
 	how := rev.scaling.Policy
 	r := planner.Revision{
-		Name: planner.Name(rev.Name), Min: how.Min, Max: how.Max, Deadline: how.ProgressDeadline, Retired: rev.retired(),
+		Name: planner.Name(rev.Name), Min: how.Min, Max: how.Max, Retired: rev.retired(),
 		Demand: planner.Demand{Threshold: how.PanicThreshold, Hold: max(how.StableWindow, how.ScaleDownDelay)},
 	}
 	if rev.autoscaler != nil && rev.autoscaler.Status.ServiceName != "" && rev.measured() {
@@ -89,12 +89,13 @@ func (svc *serviceSnapshot) describe(rev *revisionSnapshot, u usage) planner.Rev
 	if rev.deployment != nil {
 		r.Scale = ptr.Deref(rev.deployment.Spec.Replicas, 1)
 	}
-	pods := diagnosis.CountPods(rev.pods)
-	r.Pods, r.Placed, r.Ready = pods.All(), pods.Placed+pods.LeavingPlaced, pods.Ready
+	pods := diagnosis.CountPods(rev.pods, svc.now)
+	r.Pods, r.Placed, r.Ready, r.ReadySince = pods.All(), pods.Placed+pods.LeavingPlaced, pods.Ready, diagnosis.ReadySince(rev.pods)
+	svc.recheckAt(diagnosis.NextLoss(rev.pods, svc.now))
 
-	found := diagnosis.Diagnose(rev.Revision, rev.deployment, rev.autoscaler, rev.pods, how.ProgressDeadline, svc.now, svc.pullFailedAt)
-	r.NoCapacity, r.Failure = found.NoCapacity, found.Failure
-	svc.recheckAt(found.Recheck)
+	met := rev.Status.GetCondition(v1.RevisionConditionPrerequisitesMet)
+	r.Diagnosis, r.Met, r.Unmet = ptr.Deref(rev.Status.Diagnosis, v1.Diagnosis{}), met.IsTrue(), met.IsFalse()
+	r.HasRoomForNewest, r.Exclusive = workload.FitsRoomOf(&svc.newest.Spec.PodSpec, &rev.Spec.PodSpec), workload.Exclusive(&rev.Spec.PodSpec)
 	return r
 }
 

@@ -53,21 +53,23 @@ func reportStatus(ro *v1.RolloutOrchestrator, progress planner.StageStatus, inFo
 	}
 }
 
-// movingReasons are those of Ready, for each phase of a rollout that is under way.
+// movingReasons are those of Ready, for each phase of a rollout that is under way or waits.
 var movingReasons = map[planner.Phase]string{
-	planner.Progressing:        v1.ReasonRevisionRollingInProgress,
-	planner.RollingBack:        v1.ReasonRevisionRollingInProgress,
-	planner.WaitingForCapacity: v1.ReasonWaitingForCapacity,
-	planner.Paused:             v1.ReasonRolloutPaused,
-	planner.Draining:           v1.ReasonDraining,
+	planner.Progressing:            v1.ReasonRevisionRollingInProgress,
+	planner.RollingBack:            v1.ReasonRevisionRollingInProgress,
+	planner.WaitingForCapacity:     v1.ReasonWaitingForCapacity,
+	planner.WaitingForPrerequisite: v1.ReasonWaitingForPrerequisite,
+	planner.Paused:                 v1.ReasonRolloutPaused,
+	planner.Draining:               v1.ReasonDraining,
 }
 
 // phaseEvents leaves out the phases that need no Event.
 var phaseEvents = map[planner.Phase]struct{ kind, reason string }{
-	planner.Progressing:        {corev1.EventTypeNormal, "RolloutStage"},
-	planner.Paused:             {corev1.EventTypeNormal, v1.ReasonRolloutPaused},
-	planner.Complete:           {corev1.EventTypeNormal, v1.ReasonRolloutComplete},
-	planner.WaitingForCapacity: {corev1.EventTypeWarning, v1.ReasonWaitingForCapacity},
-	planner.RollingBack:        {corev1.EventTypeWarning, "RollingBack"},
-	planner.RolledBack:         {corev1.EventTypeWarning, v1.ReasonRolledBack},
+	planner.Progressing:            {corev1.EventTypeNormal, "RolloutStage"},
+	planner.Paused:                 {corev1.EventTypeNormal, v1.ReasonRolloutPaused},
+	planner.Complete:               {corev1.EventTypeNormal, v1.ReasonRolloutComplete},
+	planner.WaitingForCapacity:     {corev1.EventTypeWarning, v1.ReasonWaitingForCapacity},
+	planner.WaitingForPrerequisite: {corev1.EventTypeWarning, v1.ReasonWaitingForPrerequisite},
+	planner.RollingBack:            {corev1.EventTypeWarning, "RollingBack"},
+	planner.RolledBack:             {corev1.EventTypeWarning, v1.ReasonRolledBack},
 }

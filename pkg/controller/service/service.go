@@ -9,6 +9,7 @@ import (
 	"knative.dev/pkg/apis"
 	"knative.dev/pkg/reconciler"
 
+	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/client/clientset/versioned"
 	generated "github.com/ebb-serving/ebb/pkg/client/injection/reconciler/serving/v1/service"
@@ -25,6 +26,7 @@ type serviceReconciler struct {
 	client         versioned.Interface
 	configurations listers.ConfigurationLister
 	routes         listers.RouteLister
+	revisions      listers.RevisionLister
 	orchestrators  listers.RolloutOrchestratorLister
 	quotas         *refusal.Waitlist
 }
@@ -34,6 +36,7 @@ func New(d *daemon.Daemon, g *loop.Group) {
 	kinds := d.Informers.Ebb.Serving().V1()
 	r := &serviceReconciler{
 		client: d.Ebb, configurations: kinds.Configurations().Lister(), routes: kinds.Routes().Lister(), orchestrators: kinds.RolloutOrchestrators().Lister(),
+		revisions: kinds.Revisions().Lister(),
 	}
 	l := g.Add("service",
 		generated.NewReconciler(context.Background(), d.Logger, d.Ebb, kinds.Services().Lister(), d.Recorder, r, status.SkipGenerated),
@@ -42,6 +45,12 @@ func New(d *daemon.Daemon, g *loop.Group) {
 	loop.Watch(l, kinds.Configurations().Informer(), loop.Self)
 	loop.Watch(l, kinds.Routes().Informer(), loop.Self)
 	loop.Watch(l, kinds.RolloutOrchestrators().Informer(), loop.Self)
+	loop.Watch(l, kinds.Revisions().Informer(), func(rev *v1.Revision) []loop.Key {
+		if rev.Status.Diagnosis == nil {
+			return nil
+		}
+		return loop.In(rev.Namespace, rev.Labels[serving.ServiceLabel])
+	})
 }
 
 func (r *serviceReconciler) ReconcileKind(ctx context.Context, s *v1.Service) reconciler.Event {
@@ -52,8 +61,8 @@ func (r *serviceReconciler) ReconcileKind(ctx context.Context, s *v1.Service) re
 }
 
 func (r *serviceReconciler) reconcile(ctx context.Context, s *v1.Service) error {
-	defer reportStall(s)
 	config, err := r.ensureConfiguration(ctx, s)
+	defer reportStall(s, config)
 	if err != nil {
 		return reportFailure(s, v1.ServiceConditionConfigurationsReady, err)
 	}
@@ -71,9 +80,10 @@ func (r *serviceReconciler) reconcile(ctx context.Context, s *v1.Service) error 
 		ro = &v1.RolloutOrchestrator{}
 	}
 	reportRoute(s, route, ro)
+	reportPods(s, r.revisions.Revisions(s.Namespace))
 	// The Route knows only that a revision is missing; the Configuration knows why.
 	condition.PropagateReason(s.Conditions(), v1.ServiceConditionConfigurationsReady)
-	if ro.Spec.Moving() && !s.Status.GetCondition(v1.ServiceConditionConfigurationsReady).IsFalse() {
+	if (ro.Spec.Moving() || ro.Spec.Progress.Target != "" && ro.Conditions().GetTopLevelCondition().IsUnknown()) && !s.Status.GetCondition(v1.ServiceConditionConfigurationsReady).IsFalse() {
 		condition.PropagateReason(s.Conditions(), v1.ServiceConditionRoutesReady) // The rollout knows more still.
 	}
 	return nil

@@ -106,8 +106,9 @@ func TestOnlyAFailureOfThePresentSpecIsStalled(t *testing.T) {
 	for rule, tt := range map[string]struct {
 		configuration corev1.ConditionStatus
 		route, pin    string
-		want          bool
+		noRoom, want  bool
 	}{
+		"the first revision waits for room":          {configuration: corev1.ConditionFalse, route: v1.ReasonRevisionMissing, noRoom: true},
 		"the revision has failed":                    {configuration: corev1.ConditionFalse, route: v1.ReasonRevisionMissing, want: true},
 		"a new template is on its way":               {configuration: corev1.ConditionUnknown, route: v1.ReasonRolledBack},
 		"the Route has yet to see the good revision": {configuration: corev1.ConditionTrue, route: v1.ReasonRevisionMissing},
@@ -118,7 +119,11 @@ func TestOnlyAFailureOfThePresentSpecIsStalled(t *testing.T) {
 		s.Spec.Traffic = []v1.TrafficTarget{{RevisionName: tt.pin}}
 		s.Conditions().SetCondition(apis.Condition{Type: v1.ServiceConditionConfigurationsReady, Status: tt.configuration})
 		s.Conditions().MarkFalse(v1.ServiceConditionRoutesReady, tt.route, "")
-		reportStall(s)
+		config := &v1.Configuration{}
+		if !tt.noRoom {
+			config.Conditions().SetCondition(apis.Condition{Type: stalled, Status: corev1.ConditionTrue})
+		}
+		reportStall(s, config)
 		rt.Equal(t, rule, []bool{s.Status.GetCondition(ready).IsFalse(), s.Status.GetCondition(stalled).IsTrue()}, []bool{true, tt.want})
 	}
 }

@@ -2,14 +2,17 @@ package service
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 	"knative.dev/pkg/apis"
 
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
+	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/condition"
 )
 
@@ -82,16 +85,34 @@ func rolloutCondition(s *v1.Service, ro *v1.RolloutOrchestrator, migrated bool) 
 }
 
 // reportStall passes over a Route's failure that may be from before the present template.
-func reportStall(s *v1.Service) {
+// config is nil if it could not be written.
+func reportStall(s *v1.Service, config *v1.Configuration) {
 	pinned := slices.ContainsFunc(s.Spec.Traffic, func(t v1.TrafficTarget) bool { return t.RevisionName != "" })
 	switch configuration := s.Status.GetCondition(v1.ServiceConditionConfigurationsReady); {
-	case configuration.IsUnknown():
+	case configuration.IsUnknown(), configuration.IsFalse() && config != nil && config.Status.GetCondition(v1.ConditionStalled) == nil:
 		condition.ClearStalled(s.Conditions())
 	case configuration.IsTrue() && !pinned:
 		condition.MarkStalled(s.Conditions(), v1.ReasonRevisionMissing)
 	default:
 		condition.MarkStalled(s.Conditions())
 	}
+}
+
+// reportPods tells of the first revision with traffic that lacks a pod. A Service that waits for room stays Ready.
+func reportPods(s *v1.Service, revisions child.Lister[*v1.Revision]) {
+	for _, t := range s.Status.Traffic {
+		rev, err := revisions.Get(t.RevisionName)
+		if err != nil || rev.Status.Diagnosis == nil {
+			continue
+		}
+		// Argo CD would call a Service degraded for any condition that is False.
+		s.Conditions().SetCondition(apis.Condition{
+			Type: v1.ServiceConditionPodsAvailable, Status: corev1.ConditionUnknown, Severity: apis.ConditionSeverityInfo,
+			Reason: string(rev.Status.Diagnosis.Cause), Message: fmt.Sprintf("Revision %q lacks a pod. %s", rev.Name, rev.Status.Diagnosis.Message),
+		})
+		return
+	}
+	_ = s.Conditions().ClearCondition(v1.ServiceConditionPodsAvailable) // It fails only for a condition that Ready depends on.
 }
 
 type destination struct{ tag, revision string }

@@ -54,6 +54,9 @@ func (s *server) react(action clienttesting.Action) (bool, runtime.Object, error
 	var err error
 	switch a := action.(type) {
 	case clienttesting.CreateActionImpl:
+		if len(a.CreateOptions.DryRun) > 0 {
+			return true, a.Object, nil
+		}
 		result, err = s.create(resource, clone(a.Object))
 	case clienttesting.UpdateActionImpl:
 		result, err = s.update(resource, clone(a.Object), a.Subresource == "status")

@@ -1,7 +1,11 @@
 // Package podstate says what a pod's status means for traffic and capacity.
 package podstate
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // Ended reports that a pod's containers have ended for good. It then holds no capacity and no address.
 func Ended(pod *corev1.Pod) bool {
@@ -16,4 +20,21 @@ func Serving(pod *corev1.Pod) bool {
 		}
 	}
 	return false
+}
+
+// killTime lets a kubelet that is alive end a pod at the end of its grace period, and report that.
+const killTime = 10 * time.Second
+
+// LostAt returns when a pod that is leaving has outstayed its grace period, and zero
+// for any other. One on a lost node, or with a finalizer, may never go.
+func LostAt(pod *corev1.Pod) time.Time {
+	if pod.DeletionTimestamp == nil {
+		return time.Time{}
+	}
+	return pod.DeletionTimestamp.Add(killTime)
+}
+
+// Holds reports that a pod counts against a budget: it has not ended, and is not lost.
+func Holds(pod *corev1.Pod, now time.Time) bool {
+	return !Ended(pod) && (pod.DeletionTimestamp == nil || now.Before(LostAt(pod)))
 }

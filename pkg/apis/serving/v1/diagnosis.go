@@ -16,6 +16,8 @@ type Diagnosis struct {
 	Since metav1.Time `json:"since"`
 	// ConfirmedAt is when it has lasted long enough to be acted on. It may be ahead.
 	ConfirmedAt metav1.Time `json:"confirmedAt"`
+	// Overdue says that the progress deadline has passed.
+	Overdue bool `json:"overdue,omitempty"`
 }
 
 // CauseClass is the kind of a Cause.
@@ -40,7 +42,10 @@ const (
 	CauseUnschedulable   Cause = "Unschedulable"
 	CauseSchedulingGated Cause = "SchedulingGated"
 	CauseQuotaExceeded   Cause = "QuotaExceeded"
+	CauseQuotaTooSmall   Cause = "QuotaTooSmall"
 	CausePoolQueue       Cause = "PoolQueue"
+	CausePoolDraining    Cause = "PoolDraining"
+	CausePodTooLarge     Cause = "PodTooLarge"
 	CauseNodeRefused     Cause = "NodeRefused"
 	CausePreempted       Cause = "Preempted"
 	CauseVolumeInUse     Cause = "VolumeInUse"
@@ -57,7 +62,6 @@ const (
 	CauseImageMissing          Cause = "ImageMissing"
 	CauseImagePulling          Cause = "ImagePulling"
 	CauseAdmissionRefused      Cause = "AdmissionRefused"
-	CauseQuotaTooSmall         Cause = "QuotaTooSmall"
 	CauseNameTaken             Cause = "NameTaken"
 	CauseVolumeUnavailable     Cause = "VolumeUnavailable"
 	CauseDevicesUnprepared     Cause = "DevicesUnprepared"

@@ -23,7 +23,7 @@ const (
 	// Of a Revision. ReasonExitCodePrefix is followed by the code.
 	ReasonResolvingDigests         = "ResolvingDigests"
 	ReasonContainerMissing         = "ContainerMissing"
-	ReasonResourceClaimMissing     = "ResourceClaimMissing"
+	ReasonSkipped                  = "Skipped"
 	ReasonDeploying                = "Deploying"
 	ReasonFailedCreate             = "FailedCreate"
 	ReasonProgressDeadlineExceeded = "ProgressDeadlineExceeded"
@@ -42,11 +42,12 @@ const (
 	ReasonIngressClassNotServed = "IngressClassNotServed"
 	ReasonRolloutInProgress     = "RolloutInProgress"
 
-	// Of a RolloutOrchestrator. A Service repeats ReasonWaitingForCapacity and
-	// ReasonRolloutPaused.
+	// Of a RolloutOrchestrator. A Service repeats ReasonWaitingForCapacity,
+	// ReasonWaitingForPrerequisite and ReasonRolloutPaused.
 	ReasonStageRevisionStart         = "StageRevisionStart"
 	ReasonRevisionRollingInProgress  = "RevisionRollingInProgress"
 	ReasonWaitingForCapacity         = "WaitingForCapacity"
+	ReasonWaitingForPrerequisite     = "WaitingForPrerequisite"
 	ReasonRolloutPaused              = "RolloutPaused"
 	ReasonDraining                   = "Draining"
 	ReasonRolloutComplete            = "RolloutComplete"

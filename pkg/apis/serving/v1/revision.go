@@ -107,9 +107,9 @@ const (
 	// RevisionConditionPodsCurrent is informational too, and is there only while
 	// the pods have an earlier sidecar or earlier settings.
 	RevisionConditionPodsCurrent apis.ConditionType = "PodsCurrent"
-	// RevisionConditionClaimsAvailable is informational too, and is there only
-	// while a new pod cannot get its ResourceClaims or their devices.
-	RevisionConditionClaimsAvailable apis.ConditionType = "ClaimsAvailable"
+	// RevisionConditionPrerequisitesMet is informational too. It is False while a check
+	// finds something that a pod lacks, and True while a rollout may give up a good pod for one.
+	RevisionConditionPrerequisitesMet apis.ConditionType = "PrerequisitesMet"
 )
 
 var revisionConditions = apis.NewLivingConditionSet(RevisionConditionResourcesAvailable, RevisionConditionContainerHealthy)

@@ -21,7 +21,10 @@ var Catalogue = []Entry{
 	{v1.CauseUnschedulable, v1.ClassNoRoom, "No node has room for a pod", "Free some capacity, add a node, or ask for less."},
 	{v1.CauseSchedulingGated, v1.ClassNoRoom, "A scheduling gate holds a pod back", "Look at the queue that set the gate."},
 	{v1.CauseQuotaExceeded, v1.ClassNoRoom, "A quota is used up", "Raise the quota, or free some of it."},
+	{v1.CauseQuotaTooSmall, v1.ClassNoRoom, "A quota would not allow a new pod even if the old ones left", "Raise the quota, or ask for less."},
 	{v1.CausePoolQueue, v1.ClassNoRoom, "A pod waits for its turn in a pool", "Wait, or give the pool or the namespace's share more capacity."},
+	{v1.CausePoolDraining, v1.ClassNoRoom, "A pool is freeing room for a pod", "Wait."},
+	{v1.CausePodTooLarge, v1.ClassNoRoom, "A pod is larger than any node of its pool", "Ask for fewer devices, or add a larger node."},
 	{v1.CauseNodeRefused, v1.ClassNoRoom, "A node turned a pod away", "Check the node's health and its device plugins."},
 	{v1.CausePreempted, v1.ClassNoRoom, "A pod gave way to one of a higher priority", "Add capacity, or set a higher priorityClassName."},
 	{v1.CauseVolumeInUse, v1.ClassNoRoom, "A volume is attached to another node", "Stop the pod that has it, or roll out with the strategy resourceUtil."},
@@ -34,8 +37,7 @@ var Catalogue = []Entry{
 	{v1.CauseSchedulerMissing, v1.ClassPrerequisite, "No scheduler has looked at a pod", "Check schedulerName, and that this scheduler runs."},
 	{v1.CauseImageMissing, v1.ClassPrerequisite, "Unable to fetch an image", "Push the image, mend its name, or add a pull secret."},
 	{v1.CauseImagePulling, v1.ClassPrerequisite, "An image is being pulled before an old pod leaves", "Wait."},
-	{v1.CauseAdmissionRefused, v1.ClassPrerequisite, "The API server refuses what the revision needs", "Change the template, or the policy that refuses it."},
-	{v1.CauseQuotaTooSmall, v1.ClassPrerequisite, "A quota would not allow a new pod even if the old ones left", "Raise the quota, or ask for less."},
+	{v1.CauseAdmissionRefused, v1.ClassPrerequisite, "The API server refuses an object that is needed", "Change the template, or the policy that refuses it."},
 	{v1.CauseNameTaken, v1.ClassPrerequisite, "Another object has a name that the revision needs", "Delete that object, or give the revision another name."},
 	{v1.CauseVolumeUnavailable, v1.ClassPrerequisite, "A volume cannot be mounted", "Check the volume's source, and its driver on the node."},
 	{v1.CauseDevicesUnprepared, v1.ClassPrerequisite, "A driver cannot set up a pod's devices", "Read the log of the driver on the pod's node."},
@@ -45,7 +47,7 @@ var Catalogue = []Entry{
 	{v1.CauseOutOfMemory, v1.ClassFault, "A container runs out of memory", "Raise its memory limit."},
 	{v1.CauseContainerNotCreated, v1.ClassFault, "A container cannot be started", "Check its command, its image's entrypoint and its security context."},
 	{v1.CausePodUnsupported, v1.ClassFault, "The node does not support the pod", "Remove what it refuses, or select other nodes."},
-	{v1.CauseEvicted, v1.ClassFault, "Pods are evicted before they are ready", "Request the memory and storage that a start takes, or stop what removes the pods."},
+	{v1.CauseEvicted, v1.ClassFault, "Pods are evicted", "Request the memory and storage that a pod takes, or stop what removes the pods."},
 	{v1.CauseNeverReady, v1.ClassFault, "No pod was ready within the progress deadline", "Check the readiness probe, or raise serving.knative.dev/progress-deadline."},
 	{v1.CauseErrorRate, v1.ClassFault, "Too many answers are errors", "Read the log with `ebb logs`, or raise ebb.dev/max-error-percent."},
 }
@@ -59,6 +61,11 @@ func entryOf(cause v1.Cause) Entry {
 
 // ClassOf returns the class of a cause.
 func ClassOf(cause v1.Cause) v1.CauseClass { return entryOf(cause).Class }
+
+// SwapHelps reports that a cause is a lack of room that an old pod might end by leaving.
+func SwapHelps(cause v1.Cause) bool {
+	return ClassOf(cause) == v1.ClassNoRoom && cause != v1.CauseQuotaTooSmall && cause != v1.CausePoolDraining && cause != v1.CausePodTooLarge
+}
 
 // maxDetail bounds what a message repeats of Kubernetes' words, or a container's.
 const maxDetail = 1000

@@ -1,13 +1,16 @@
 package diagnosis
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/ebb-serving/ebb/pkg/controller/internal/recheck"
 	"github.com/ebb-serving/ebb/pkg/kube/podstate"
 )
 
 // PodCounts counts the pods that hold capacity or wait for it. Like quota and the
-// scheduler, it leaves out those whose containers have ended for good.
+// scheduler, it leaves out those whose containers have ended for good, and like quota those that are lost.
 type PodCounts struct {
 	// Live pods are not being deleted. Placed of them have a node, and Ready can serve.
 	Live, Placed, Ready int32
@@ -24,9 +27,9 @@ func (c PodCounts) Plus(d PodCounts) PodCounts {
 }
 
 // CountPods returns the PodCounts of some pods.
-func CountPods(pods []*corev1.Pod) (c PodCounts) {
+func CountPods(pods []*corev1.Pod, now time.Time) (c PodCounts) {
 	for _, pod := range pods {
-		if podstate.Ended(pod) {
+		if !podstate.Holds(pod, now) {
 			continue
 		}
 		count, placed := &c.Live, &c.Placed
@@ -42,4 +45,12 @@ func CountPods(pods []*corev1.Pod) (c PodCounts) {
 		}
 	}
 	return c
+}
+
+// NextLoss returns when time alone next changes the PodCounts of some pods, or zero.
+func NextLoss(pods []*corev1.Pod, now time.Time) (at time.Time) {
+	for _, pod := range pods {
+		at = recheck.Earliest(now, at, podstate.LostAt(pod))
+	}
+	return at
 }

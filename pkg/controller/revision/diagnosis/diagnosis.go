@@ -1,108 +1,200 @@
-// Package diagnosis says why a Revision's pods do not serve, from the state of
-// the pods and their Deployment. It does no I/O and reads no clock.
+// Package diagnosis turns a Revision's pods, their Events and its refused children
+// into one typed cause. It does no I/O and reads no clock.
+//
+// It goes by reasons. Only where Kubernetes gives nothing but text does it match an exact phrase.
 package diagnosis
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/internal/recheck"
 )
 
 const (
-	// capacityGracePeriod lets quota and the scheduler notice a pod that has just left.
-	capacityGracePeriod = 2 * time.Second
-	// FaultGracePeriod lets a registry or an admission webhook fail once.
-	FaultGracePeriod = 20 * time.Second
+	// GracePeriod is how long a fault or a missing prerequisite may last before it is
+	// acted on. It lets a dependency start late, and leaves 10 of the promised 30 seconds.
+	GracePeriod = 20 * time.Second
+	// roomGracePeriod lets quota and the scheduler notice a pod that has just left.
+	roomGracePeriod = 2 * time.Second
+	// ClaimGracePeriod takes its place for pods with claims. Kubernetes makes and
+	// releases those in several writes, where an extended resource is free at once.
+	ClaimGracePeriod = 10 * time.Second
 )
 
-// Diagnosis is what keeps a Revision's pods from serving, as a rollout must judge it.
+// A Diagnosis is the weightiest thing that keeps a Revision's pods from serving.
+// The zero value is nothing.
 type Diagnosis struct {
-	// NoCapacity is why quota or the scheduler refuses a pod or its claims.
-	NoCapacity string
-	// Failure is a fault that waiting will not mend.
-	Failure string
-	// Recheck is when time alone may change the rest, or zero.
-	Recheck time.Time
+	Finding
 
-	now          time.Time
-	pullFailedAt func(*corev1.Pod) time.Time
+	// Reason is for a Revision's conditions, which repeat Kubernetes' own.
+	Reason string
+	// Since is its first sign, and ConfirmedAt when it is to be acted on.
+	Since, ConfirmedAt time.Time
+	// Overdue says that the progress deadline has passed.
+	Overdue bool
+	// Exit says that a container of the user's has ended.
+	Exit bool
+
+	// repeated says that it has come back too often to be waited out.
+	repeated bool
 }
 
-// Diagnose takes nil for a child that does not exist. pullFailedAt is asked about
-// each pod that cannot pull an image.
-func Diagnose(rev *v1.Revision, deployment *appsv1.Deployment, pa *v1alpha1.PodAutoscaler, pods []*corev1.Pod,
-	deadline time.Duration, now time.Time, pullFailedAt func(*corev1.Pod) time.Time,
-) Diagnosis {
-	d := Diagnosis{now: now, pullFailedAt: pullFailedAt}
-	if rev.IsFailed() && (pa == nil || !pa.IsInitialized() && pa.Spec.Reachability == v1alpha1.Unreachable) {
-		d.Failure = rev.Conditions().GetTopLevelCondition().Message
-		return d
-	}
-	if deployment == nil {
-		return d
-	}
-	seen := Observe(rev, pods, deadline, now)
-	if refusal := RefusalOf(deployment); refusal != nil && int(ptr.Deref(deployment.Spec.Replicas, 1)) > len(seen.LivePods()) {
-		d.examineRefusal(refusal, replicaFailure(deployment).LastTransitionTime.Time)
-	}
-	for _, pod := range seen.LivePods() {
-		one := seen
-		one.Pods = []*corev1.Pod{pod}
-		d.examinePod(one)
-	}
-	return d
-}
+// Found reports whether there is anything.
+func (d Diagnosis) Found() bool { return d.Cause != "" }
 
-// setAfter sets an empty field to a message once due has passed, and until then asks for a Recheck.
-func (d *Diagnosis) setAfter(due time.Time, field *string, message string) {
-	d.Recheck = recheck.Earliest(d.now, d.Recheck, due)
-	if !d.now.Before(due) {
-		*field = cmp.Or(*field, message)
+// Is reports whether something of a class was found.
+func (d Diagnosis) Is(class v1.CauseClass) bool { return d.Found() && ClassOf(d.Cause) == class }
+
+// Record returns what a Revision's status keeps, which is nil for nothing.
+func (d Diagnosis) Record() *v1.Diagnosis {
+	if !d.Found() {
+		return nil
+	}
+	stored := func(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second)) }
+	return &v1.Diagnosis{
+		Cause: d.Cause, Class: ClassOf(d.Cause), Message: d.Message(), Since: stored(d.Since), ConfirmedAt: stored(d.ConfirmedAt), Overdue: d.Overdue,
 	}
 }
 
-// examineRefusal is for a pod or a claim that cannot be made.
-func (d *Diagnosis) examineRefusal(refusal *Cause, since time.Time) {
-	if refusal.OverQuota() {
-		d.setAfter(since.Add(capacityGracePeriod), &d.NoCapacity, refusal.Message)
-	} else {
-		d.setAfter(since.Add(FaultGracePeriod), &d.Failure, refusal.Message)
+// Confirmed returns a record if it is to be acted on by now, and else the zero value.
+func Confirmed(record *v1.Diagnosis, now time.Time) v1.Diagnosis {
+	if record == nil || now.Before(record.ConfirmedAt.Time) {
+		return v1.Diagnosis{}
 	}
+	return *record
 }
 
-// examinePod takes the Observation of a single pod.
-func (d *Diagnosis) examinePod(one Observation) {
-	pod := one.Pods[0]
-	scheduled := podCondition(pod, corev1.PodScheduled)
-	due, starting := one.due(pod)
-	switch exit := cmp.Or(ExitOf(one.UserContainers()), ExitOf(one.containers())); {
-	case !starting:
-	case one.lacksClaims(pod):
-		d.examineRefusal(one.ClaimFault, pod.CreationTimestamp.Time)
-	case scheduled.Status == corev1.ConditionFalse && NeedsCapacity(scheduled.Reason):
-		d.setAfter(PlacedAt(pod).Add(max(capacityGracePeriod, one.settling)), &d.NoCapacity, cmp.Or(scheduled.Message, scheduled.Reason))
-	case Crashing(one.containers()) && exit != nil:
-		d.Failure = cmp.Or(d.Failure, exit.Message)
-	default:
-		cause := cmp.Or(one.Stuck(), &Overdue)
-		if unpullable(cause.Reason) {
-			// The kubelet gets time for a second try, at twice the length of the first.
-			failed := d.pullFailedAt(pod)
-			if retried := failed.Add(FaultGracePeriod + 2*max(0, failed.Sub(PlacedAt(pod)))); retried.Before(due) {
-				due = retried
+// Diagnose takes the History that it last returned. The time that it returns is when
+// time alone may change the result, or zero.
+func Diagnose(o Observation, before History) (Diagnosis, History, time.Time) {
+	var h History
+	if o.Wanted > 0 {
+		h = before
+		h.wantedSince = cmp.Or(h.wantedSince, o.startOfWant())
+		h.loss = o.followLosses(h)
+	}
+
+	signs, next := o.signs(h)
+	for i := range signs {
+		o.time(&signs[i], before)
+	}
+	var d Diagnosis
+	if len(signs) > 0 {
+		d = slices.MinFunc(signs, weightiestFirst)
+	}
+
+	h.startingSince = o.startOfDeadline(h, d)
+	if !h.startingSince.IsZero() {
+		due := h.startingSince.Add(o.Deadline)
+		next = recheck.Earliest(o.Now, next, due)
+		if !o.Now.Before(due) {
+			if !d.Found() || d.Is(v1.ClassNoRoom) {
+				d = Diagnosis{Finding: Finding{Cause: v1.CauseNeverReady}, Reason: v1.ReasonProgressDeadlineExceeded, Since: due}
 			}
+			d.Overdue, d.ConfirmedAt = true, earliest(d.ConfirmedAt, due)
 		}
-		d.setAfter(due, &d.Failure, cause.Message)
+	}
+	h.class, h.since = "", d.Since
+	if d.Found() {
+		h.class = ClassOf(d.Cause)
+	}
+	for _, sign := range signs {
+		next = recheck.Earliest(o.Now, next, sign.ConfirmedAt)
+	}
+	return d, h, next
+}
+
+// signs returns all that is amiss, the most telling of a class first.
+func (o *Observation) signs(h History) (signs []Diagnosis, next time.Time) {
+	if o.Unmet != nil {
+		// What pods show is then a symptom, in poorer words.
+		return []Diagnosis{{Finding: *o.Unmet, Reason: o.reasonOfUnmet()}}, time.Time{}
+	}
+	if o.ChildRefused != nil {
+		signs = append(signs, refused(*o.ChildRefused))
+	}
+	if o.Queued != nil {
+		signs = append(signs, Diagnosis{Finding: *o.Queued, Reason: v1.ReasonWaitingForCapacity})
+	}
+	if o.Wanted == 0 {
+		return signs, time.Time{}
+	}
+	if o.PodsRefused != "" && len(o.LivePods()) < int(o.Wanted) {
+		signs = append(signs, refused(OfRefusal(o.PodsRefused)))
+	}
+	for _, pod := range o.unready() {
+		sign, changes := o.examine(pod)
+		next = recheck.Earliest(o.Now, next, changes)
+		if sign.Found() {
+			signs = append(signs, sign)
+		}
+	}
+	if sign := o.signOfLoss(h.loss); sign.Found() {
+		signs = append(signs, sign)
+	}
+	return signs, next
+}
+
+// time gives a sign its start, which outlasts the pod that showed it, and its end of grace.
+func (o *Observation) time(sign *Diagnosis, before History) {
+	class := ClassOf(sign.Cause)
+	if class == before.class {
+		sign.Since = before.since
+	}
+	sign.Since = earliest(sign.Since, o.Now)
+	switch {
+	case sign.repeated:
+		sign.ConfirmedAt = sign.Since
+	case class != v1.ClassNoRoom:
+		sign.ConfirmedAt = sign.Since.Add(GracePeriod)
+	case len(o.Spec.ResourceClaims) > 0 && o.Queued == nil:
+		sign.ConfirmedAt = sign.Since.Add(ClaimGracePeriod)
+	default:
+		sign.ConfirmedAt = sign.Since.Add(roomGracePeriod)
 	}
 }
 
-func unpullable(reason string) bool {
-	return reason == "ErrImagePull" || reason == "ImagePullBackOff" || reason == "ErrImageNeverPull" || reason == "InvalidImageName"
+// weightiestFirst puts a lack of room last, since it ends by itself and the others may not.
+func weightiestFirst(a, b Diagnosis) int {
+	rank := func(d Diagnosis) int {
+		return slices.Index([]v1.CauseClass{v1.ClassFault, v1.ClassPrerequisite, v1.ClassNoRoom}, ClassOf(d.Cause))
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), a.ConfirmedAt.Compare(b.ConfirmedAt))
+}
+
+// startOfWant allows for a first look that comes late, as after a restart.
+func (o *Observation) startOfWant() time.Time {
+	start := o.Now.Truncate(time.Second)
+	for _, pod := range o.LivePods() {
+		start = earliest(start, pod.CreationTimestamp.Time)
+	}
+	return start
+}
+
+// startOfDeadline returns when the progress deadline began to run, or zero if it
+// does not run. It belongs to the Revision, so a pod that takes another's place does
+// not start it anew. Room, a prerequisite that arrives and a pod that turns ready do.
+func (o *Observation) startOfDeadline(h History, d Diagnosis) time.Time {
+	var since time.Time
+	for _, pod := range o.unready() {
+		if placed(pod) {
+			since = earliest(since, latest(pod.CreationTimestamp.Time, changedAt(pod, corev1.PodScheduled), changedAt(pod, corev1.PodReady)))
+		}
+	}
+	noRoom := d.Is(v1.ClassNoRoom) && !o.Now.Before(d.ConfirmedAt)
+	switch {
+	case o.Wanted == 0, noRoom && (since.IsZero() || d.Cause == v1.CauseVolumeInUse), since.IsZero() && !o.short():
+		return time.Time{}
+	case since.IsZero() && h.startingSince.IsZero():
+		return time.Time{}
+	case h.class != "" && h.class != v1.ClassFault && !d.Found():
+		return o.Now
+	}
+	return latest(cmp.Or(h.startingSince, since), o.lastReady())
 }

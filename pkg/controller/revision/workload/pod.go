@@ -50,6 +50,9 @@ func makePodSpec(rev *v1.Revision, cfg *settings.Snapshot, credentials Credentia
 	for i := range spec.Containers {
 		adaptContainer(&spec.Containers[i], &spec.Containers[i] == spec.ServingContainer(), rev)
 	}
+	for i := range spec.InitContainers {
+		keepLastWords(&spec.InitContainers[i])
+	}
 	adaptServingContainer(spec.ServingContainer(), spec.ServingPort(), cfg.Features)
 	if cfg.Observability.CollectVarLog {
 		collectVarLog(&spec.PodSpec)
@@ -85,7 +88,7 @@ func adaptContainer(c *corev1.Container, serves bool, rev *v1.Revision) {
 		corev1.EnvVar{Name: "K_REVISION", Value: rev.Name},
 		corev1.EnvVar{Name: "K_CONFIGURATION", Value: rev.Labels[serving.ConfigurationLabel]},
 		corev1.EnvVar{Name: "K_SERVICE", Value: rev.Labels[serving.ServiceLabel]})
-	c.TerminationMessagePolicy = cmp.Or(c.TerminationMessagePolicy, corev1.TerminationMessageFallbackToLogsOnError)
+	keepLastWords(c)
 	// The application hears of the pod's end only once its requests are over.
 	hook := &corev1.HTTPGetAction{Path: names.DrainPath, Port: intstr.FromInt32(names.SidecarAdminPort)}
 	if !serves {
@@ -95,6 +98,11 @@ func adaptContainer(c *corev1.Container, serves bool, rev *v1.Revision) {
 	if c.ReadinessProbe != nil && c.ReadinessProbe.Exec == nil {
 		c.ReadinessProbe = nil // The sidecar runs it.
 	}
+}
+
+// keepLastWords has the end of a failed container's log in its pod's status.
+func keepLastWords(c *corev1.Container) {
+	c.TerminationMessagePolicy = cmp.Or(c.TerminationMessagePolicy, corev1.TerminationMessageFallbackToLogsOnError)
 }
 
 // collectVarLog gives each container a /var/log whose path on the node names it.

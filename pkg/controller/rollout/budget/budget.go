@@ -2,7 +2,11 @@
 // rollout and in a sidecar upgrade alike.
 package budget
 
-import "github.com/ebb-serving/ebb/pkg/settings/policy"
+import (
+	"time"
+
+	"github.com/ebb-serving/ebb/pkg/settings/policy"
+)
 
 // Step returns how many of so many pods are replaced at a time.
 func Step(p policy.Rollout, pods int32) int32 { return max(1, int32(int64(pods)*int64(p.Ratio)/100)) }
@@ -11,3 +15,15 @@ func Step(p policy.Rollout, pods int32) int32 { return max(1, int32(int64(pods)*
 func Swaps(p policy.Rollout) bool {
 	return p.Strategy == policy.ResourceUtil || p.WhenFull == policy.Swap
 }
+
+const (
+	firstBackoff = 30 * time.Second
+	// doublings take the back-off to 16 minutes.
+	doublings = 5
+
+	// LongestOutlast bounds how long a trial pod must stay ready, however late the earlier failure came.
+	LongestOutlast = 10 * time.Minute
+)
+
+// Backoff returns the pause after so many attempts that came to nothing.
+func Backoff(failures int32) time.Duration { return firstBackoff << min(max(failures-1, 0), doublings) }

@@ -67,7 +67,7 @@ func history(seed uint64) *model {
 		m.demand(newest.crashes || m.aborted || m.stage.RollbackReason != "it crashes" && m.stage.RollbackReason != "", "it was rolled back for no reason")
 	}
 	for _, r := range m.revisions {
-		m.demand(r.name == m.stage.Good || len(r.pods) == 0, "%s has pods at the end", r.name)
+		m.demand(r.name == m.stage.Good || len(r.pods) == 0 || r == newest && len(r.pods) == 1, "%s has pods at the end", r.name)
 		m.demand(r.name != m.stage.Good || !r.crashes && m.stage.Share(r.name).Percent == 100, "%s is left to serve", r.name)
 	}
 	return m

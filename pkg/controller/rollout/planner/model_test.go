@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/autoscaler/scaling"
 	"github.com/ebb-serving/ebb/pkg/settings/policy"
 )
@@ -72,6 +73,8 @@ type model struct {
 	// slots are refused by quota if there is one, and else by the scheduler.
 	slots, stolen int32
 	quota         bool
+	// alike says that the revisions are known to need the same room.
+	alike bool
 	// load is the pods that the traffic needs.
 	load            int32
 	paused, aborted bool
@@ -220,7 +223,7 @@ func (m *model) runPods(r *modelRevision) {
 func (m *model) read() (revisions []Revision) {
 	for _, r := range m.revisions {
 		seen := Revision{
-			Name: r.name, Min: r.min, Max: r.max, Scale: r.scale, Prepared: r.prepared, Deadline: 10 * time.Minute,
+			Name: r.name, Min: r.min, Max: r.max, Scale: r.scale, Prepared: r.prepared, Met: r.prepared, HasRoomForNewest: m.alike,
 			Demand: Demand{Steady: m.load, Burst: m.load, Threshold: 2, Hold: 20 * time.Second},
 			Pods:   r.count(anyPod), Placed: r.count(func(p *modelPod) bool { return p.placed }), Ready: r.count(r.isReady),
 			Retired: r != m.newest() && r.name != m.stage.Good && m.ingress[r.name] == 0,
@@ -229,10 +232,10 @@ func (m *model) read() (revisions []Revision) {
 			seen.Min = max(r.min, 1)
 		}
 		if r.refused {
-			seen.NoCapacity = "the cluster is full"
+			seen.Diagnosis = v1.Diagnosis{Cause: v1.CauseUnschedulable, Class: v1.ClassNoRoom, Message: "the cluster is full"}
 		}
 		if r.count(func(p *modelPod) bool { return r.crashes && p.leaving == 0 && p.age > r.start+3 }) > 0 {
-			seen.Failure = "it crashes"
+			seen.Diagnosis = v1.Diagnosis{Cause: v1.CauseCrashed, Class: v1.ClassFault, Message: "it crashes"}
 		}
 		revisions = append(revisions, seen)
 	}
@@ -277,7 +280,14 @@ func (m *model) checkBudget(r *modelRevision) {
 	if !r.bound.Bounded {
 		return
 	}
+	if !m.stage.Moving() && r.name == m.stage.Target {
+		m.demand(r.count(anyPod) == 1, "%s has %d trial pods", r.name, r.count(anyPod))
+		return
+	}
 	budget := m.largest
+	if m.stage.Retry.Spare {
+		budget++
+	}
 	if m.policy.Strategy == policy.Availability {
 		budget += max(1, m.largest*m.policy.Ratio/100)
 	}

@@ -1,37 +1,54 @@
 package planner
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
+
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/recheck"
 )
 
 // answersPerPod is the evidence that each new pod must give under MaxErrorPercent.
 const answersPerPod = 20
 
-// AbortedCause is in the message of a rollback that the user has asked for.
-const AbortedCause = "the rollout was aborted"
-
 // Plan returns the Stage to put in force, and what to tell the user.
 func Plan(s Snapshot) (Stage, StageStatus) {
-	stage, staged := retarget(&s)
-	if !staged {
-		return standBy(&s)
+	s.confirm()
+	s.heedRequest()
+	stage, status := plan(&s)
+	stage.Retry.Requested = s.Retry
+	for i := range s.Revisions {
+		status.Recheck = recheck.Earliest(s.Now, status.Recheck, s.Revisions[i].Diagnosis.ConfirmedAt.Time)
 	}
-	cause := rollbackCause(&s, &stage)
-	if !stage.Moving() && (stage.Good == stage.Target || cause != "" && stage.Share(stage.Target).Name != "") {
-		return rest(&s, stage, cause)
+	return stage, status
+}
+
+func plan(s *Snapshot) (Stage, StageStatus) {
+	stage, staged := retarget(s)
+	if !staged {
+		return standBy(s)
+	}
+	why := s.judge(&stage)
+	if share := stage.Share(stage.Target); !stage.Moving() && (stage.Good == stage.Target || !why.none() && share.Name != "" && share.Percent == 0) {
+		if stage.RollbackReason == "" {
+			return rest(s, stage, why, false)
+		}
+		trial := s.retry(&stage)
+		why = stage.verdict()
+		if !why.none() {
+			return rest(s, stage, why, trial)
+		}
 	}
 
-	p := newStagePlan(&s, stage, cause)
+	p := newStagePlan(s, stage, why)
 	p.resize()
 	p.observe()
 	p.apportion()
 	p.split()
 	p.bound()
 	if p.ended() {
-		return rest(&s, p.stage, cause)
+		return rest(s, p.stage, why, false)
 	}
 	return p.record(), p.status()
 }
@@ -39,24 +56,26 @@ func Plan(s Snapshot) (Stage, StageStatus) {
 // standBy leaves the traffic to LatestReady, unless that was never rolled out in
 // full. The last good revision then serves until a newer one is ready.
 func standBy(s *Snapshot) (Stage, StageStatus) {
-	last, cause := s.Stage, ""
-	if last.Target != s.LatestReady {
+	last, why := s.Stage, withdrawal{}
+	if last.Target != s.LatestReady || last.Retry.Swap {
 		last.RollbackReason = ""
 	}
+	// Without stages there is no trial, so only the user can have it tried again.
+	last.Retry = Retry{Cause: last.Retry.Cause}
 	switch {
 	case s.revision(last.Good) == nil || s.revision(s.LatestReady) == nil || last.Good == s.LatestReady:
+	case last.RollbackReason != "":
+		why = last.verdict()
 	case s.LatestReady != s.Newest:
-		cause = cmp.Or(last.RollbackReason, "a newer template came before it was rolled out")
+		why.reason = "a newer template came before it was rolled out"
 	case last.Target == s.Newest && s.Aborted:
-		cause = AbortedCause
-	default:
-		cause = last.RollbackReason
+		why.reason = AbortedCause
 	}
-	if cause == "" {
+	if why.none() {
 		return Stage{}, StageStatus{Phase: Idle}
 	}
 	last.Target = s.LatestReady
-	return rest(s, last, cause)
+	return rest(s, last, why, false)
 }
 
 // retarget points the stage at the newest revision. It returns false if there is
@@ -68,70 +87,49 @@ func retarget(s *Snapshot) (stage Stage, staged bool) {
 		return Stage{}, false
 	}
 	if s.revision(stage.Good) == nil { // It is the first rollout, or the revision has been deleted.
-		stage.Good = s.LatestReady
+		stage.Good, stage.Fallback, stage.ProbationSince = s.LatestReady, "", time.Time{}
 		if s.revision(stage.Good) == nil || stage.Good == s.Newest && !stage.Moving() {
 			return Stage{}, false
 		}
 	}
 	if stage.Target != s.Newest {
-		stage.Target, stage.From, stage.RollbackReason = s.Newest, stage.Good, ""
-		stage.Ready, stage.Trusted, stage.Held, stage.Since = 0, 0, Fraction{}, s.Now
+		stage.Target, stage.From, stage.RollbackReason, stage.Retry = s.Newest, stage.Good, "", Retry{}
+		stage.Ready, stage.Trusted, stage.Held, stage.Since, stage.ServedAt = 0, 0, Fraction{}, s.Now, time.Time{}
 	}
 	// A pinned revision must have its pods whatever becomes of the floating traffic.
 	withdrawn := stage.RollbackReason != "" || s.Aborted
 	return stage, newest.Reserved == 0 || withdrawn || stage.Good == stage.Target
 }
 
-// rollbackCause returns why the target is withdrawn, if it is.
-func rollbackCause(s *Snapshot, stage *Stage) (cause string) {
-	target, good := s.revision(stage.Target), s.revision(stage.Good)
-	if stage.RollbackReason == "" && !s.Aborted && target.Failure == "" && good.Failure != "" && good.Ready == 0 {
-		stage.Good = stage.Target // There is no way back, and broken pods must not hold on to capacity.
+// rest returns the Stage that stands between rollouts. trial gives a withdrawn target one pod.
+func rest(s *Snapshot, stage Stage, why withdrawal, trial bool) (Stage, StageStatus) {
+	at := Stage{
+		Target: stage.Target, From: stage.From, Good: stage.Good, RollbackReason: stage.RollbackReason, Retry: stage.Retry,
+		ServedAt: stage.ServedAt, Fallback: stage.Fallback, ProbationSince: stage.ProbationSince,
 	}
-	switch {
-	case stage.Good == stage.Target:
-		stage.RollbackReason = ""
-	case stage.RollbackReason != "":
-	case s.Aborted:
-		return AbortedCause
-	case target.Failure != "" && !target.Prepared:
-		return target.Failure // It has had no pod, and may yet be mended.
-	case target.Failure != "":
-		stage.RollbackReason = target.Failure
-	case tooManyErrors(s.Policy, target):
-		stage.RollbackReason = fmt.Sprintf("%d of its %d answers had a 5xx status, which is above the limit of %g%%",
-			target.Errors, target.Answers, *s.Policy.MaxErrorPercent)
-	case stranded(stage, target) && !s.Now.Before(stage.Since.Add(capacityTimeout(s.Policy, target))):
-		stage.RollbackReason = fmt.Sprintf("requests were held for %v while there was no room for its first pod: %s",
-			capacityTimeout(s.Policy, target), target.NoCapacity)
+	if why.none() {
+		at.promote()
 	}
-	return stage.RollbackReason
-}
-
-func tooManyErrors(p Policy, r *Revision) bool {
-	return p.MaxErrorPercent != nil && r.Answers >= answersPerPod && float64(r.Errors)*100 > *p.MaxErrorPercent*float64(r.Answers)
-}
-
-// stranded reports that the last old pod has left for a new one that finds no capacity.
-func stranded(stage *Stage, target *Revision) bool {
-	share := stage.Share(target.Name)
-	return target.NoCapacity != "" && target.Placed == 0 && share.Percent == 100 && share.Pods > 0
-}
-
-func capacityTimeout(p Policy, r *Revision) time.Duration { return min(p.StageTimeout, r.Deadline) }
-
-// rest returns the Stage that stands between rollouts.
-func rest(s *Snapshot, stage Stage, cause string) (Stage, StageStatus) {
-	at := Stage{Target: stage.Target, From: stage.From, Good: stage.Good, RollbackReason: stage.RollbackReason}
-	if cause == "" {
-		at.Good, at.Shares = at.Target, []Share{{Name: at.Target, Percent: 100}}
+	if at.Fallback != "" && at.ProbationSince.IsZero() && s.revision(at.Good).Ready > 0 {
+		at.ProbationSince = s.Now
+	}
+	if why.none() {
+		at.Shares = []Share{{Name: at.Target, Percent: 100}}
 		return at, StageStatus{Phase: Complete, Message: fmt.Sprintf("The rollout is complete: %s has all of %s.", at.Target, s.traffic())}
 	}
+
 	at.Shares = []Share{{Name: at.Good, Percent: 100}, {Name: at.Target, Bounded: true}}
 	if target := s.revision(at.Target); target.Reserved > 0 {
 		at.Shares[1] = Share{Name: at.Target}
+	} else if trial {
+		at.Shares[1].Least, at.Shares[1].Pods, at.Since = 1, 1, stage.Since
 	}
-	return at, StageStatus{Phase: RolledBack, Message: fmt.Sprintf("Rolled back to %s, because %s", at.Good, withdrawal(at.Target, cause))}
+	status := StageStatus{Phase: why.phase(RolledBack), Message: why.words("Rolled back", &at)}
+	if at.RollbackReason != "" {
+		next, changes := s.nextAttempt(&at)
+		status.Message, status.Recheck = status.Message+next, changes
+	}
+	return at, status
 }
 
 // participant is a revision while its share is worked out.
@@ -155,8 +153,8 @@ type stagePlan struct {
 	*Snapshot
 
 	stage Stage
-	// cause is set in a rollback.
-	cause string
+	// why is set in a rollback.
+	why withdrawal
 
 	participants []*participant
 	// to gains. olds give way to it, the last of them first. The other participants
@@ -174,10 +172,10 @@ type stagePlan struct {
 	wait string
 }
 
-func newStagePlan(s *Snapshot, stage Stage, cause string) *stagePlan {
-	p := &stagePlan{Snapshot: s, stage: stage, cause: cause}
+func newStagePlan(s *Snapshot, stage Stage, why withdrawal) *stagePlan {
+	p := &stagePlan{Snapshot: s, stage: stage, why: why}
 	gainer := stage.Target
-	if cause != "" {
+	if !why.none() {
 		gainer = stage.Good
 	}
 	if !s.Stage.Moving() {
@@ -189,7 +187,7 @@ func newStagePlan(s *Snapshot, stage Stage, cause string) *stagePlan {
 		m.limit, m.need = m.before.Pods, m.before.Need
 		if !m.before.Bounded {
 			m.limit, m.need = r.floating(r.Scale), r.floating(r.Scale)
-			if r.Name == stage.Good {
+			if r.Name == stage.Good && (m.before.Percent > 0 || len(s.Stage.Shares) == 0) {
 				m.limit = max(1, r.sized(m.need)) // At zero, it must be able to wake.
 			}
 		}
@@ -198,9 +196,9 @@ func newStagePlan(s *Snapshot, stage Stage, cause string) *stagePlan {
 			p.to = m
 		case r.Name == stage.Good:
 			p.olds = slices.Insert(p.olds, 0, m)
-		// Nothing is known against one that was aborted, so it gives way as an old one does.
-		case r.Name == stage.Target && (cause != AbortedCause || s.revision(gainer).NoCapacity != ""):
-		case m.before.Percent > 0 && r.Ready > 0 && r.Failure == "":
+		// A withdrawn target's ready pods give way as old ones do, unless their answers are the trouble.
+		case r.Name == stage.Target && (stage.RollbackReason != "" && stage.Retry.Cause == v1.CauseErrorRate || s.revision(gainer).lacksRoom()):
+		case m.before.Percent > 0 && r.Ready > 0:
 			p.olds = append(p.olds, m)
 		case r.Name != stage.Target && m.before.Percent == 0 && (r.Reserved > 0 || r.Retired && m.claim() == 0):
 			continue
@@ -210,7 +208,7 @@ func newStagePlan(s *Snapshot, stage Stage, cause string) *stagePlan {
 	return p
 }
 
-func (p *stagePlan) forward() bool { return p.cause == "" }
+func (p *stagePlan) forward() bool { return p.why.none() }
 
 // ended reports that the revision that gains can be left to its autoscaler.
 func (p *stagePlan) ended() bool {
@@ -229,7 +227,7 @@ func (p *stagePlan) ended() bool {
 		return false
 	default:
 		// Pods above its minimum that find no capacity are no longer the rollout's concern.
-		return to.Failure != "" || to.before.Pods == to.size && to.ready() >= to.size || to.NoCapacity != "" && to.Ready >= max(to.Min, 1)
+		return to.failing() || to.before.Pods == to.size && to.ready() >= to.size || to.confirmed.Class == v1.ClassNoRoom && to.Ready >= max(to.Min, 1)
 	}
 }
 

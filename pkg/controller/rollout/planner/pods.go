@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/rollout/budget"
 	"github.com/ebb-serving/ebb/pkg/settings/policy"
 )
@@ -60,7 +61,7 @@ func (p *stagePlan) observe() {
 	}
 
 	stage.Peak = max(stage.Peak, p.placed())
-	if to.NoCapacity != "" && budget.Swaps(p.Policy) {
+	if to.lacksRoom() && budget.Swaps(p.Policy) && p.cleared() {
 		stage.Full = true
 	}
 	p.budget = max(p.base, p.full)
@@ -69,8 +70,18 @@ func (p *stagePlan) observe() {
 		p.budget = max(1, min(p.base, stage.Peak))
 	case !stage.Full && p.Policy.Strategy == policy.Availability:
 		p.budget += p.step
+	case !stage.Full && stage.Retry.Spare:
+		p.budget++
 	}
 	p.pause()
+}
+
+// cleared reports that an old pod may make room for the revision that gains.
+func (p *stagePlan) cleared() bool { return !p.forward() || p.to.Met || p.to.Placed > 0 }
+
+// unchecked reports that the rollout would give up an old pod if only it were cleared.
+func (p *stagePlan) unchecked() bool {
+	return (p.stage.Full || p.Policy.Strategy == policy.ResourceUtil) && len(p.olds) > 0 && !p.cleared()
 }
 
 func (p *stagePlan) onTrial() bool {
@@ -123,7 +134,7 @@ func (p *stagePlan) pause() {
 // apportion decides what each participant should be allowed.
 func (p *stagePlan) apportion() {
 	to := p.to
-	if p.forward() && (!to.Prepared || !p.Measured) {
+	if p.forward() && (!to.Prepared || !p.Measured || p.unchecked()) {
 		// Nothing is given up for a revision that could not start.
 		to.want = to.limit
 		for _, m := range p.olds {
@@ -150,7 +161,11 @@ func (p *stagePlan) apportion() {
 	} else if p.stage.Held.Of > 0 {
 		left = 1
 	}
-	if to.NoCapacity != "" {
+	if p.oldClaims() > p.oldLimits() {
+		// The room that one more would make could not be used until the last has left.
+		capacity = max(capacity, min(p.oldLimits(), p.base-trusted))
+	}
+	if to.confirmed.Class == v1.ClassNoRoom {
 		if p.capacityLost() {
 			capacity = max(capacity, p.oldLimits())
 		}
@@ -213,6 +228,6 @@ func (p *stagePlan) bound() {
 		}
 	}
 	if p.forward() && p.to.Prepared && p.oldLimits() == 0 && (p.stage.Trusted > 0 || p.full == 0) {
-		p.stage.Good = p.stage.Target
+		p.stage.promote()
 	}
 }

@@ -58,7 +58,7 @@ func TestStages(t *testing.T) {
 func TestAFullClusterIsNamedAndCanBeSwappedIn(t *testing.T) {
 	m := newModel(policyOf(policy.Availability, 10), 2, sized(2), 1)
 	m.update(sized(2))
-	expect(t, m, "WaitingForCapacity r1=2@100%", "room for 1 pod of r2: the cluster is full", "ebb.dev/when-full=swap")
+	expect(t, m, "WaitingForCapacity r1=2@100%", "room for 1 pod of r2. the cluster is full", "ebb.dev/when-full=swap")
 	m.policy.WhenFull = policy.Swap
 	expect(t, m, "Complete r2=2@100%")
 }
@@ -78,7 +78,7 @@ func TestASleepingServiceIsNotLeftToARevisionThatFindsNoRoom(t *testing.T) {
 	m := newModel(policyOf(policy.ResourceUtil, 10), 0, template{}, 0)
 	m.update(sized(1))
 	m.run(100)
-	expect(t, m, "RolledBack r1=0@100%", "no room for its first pod")
+	expect(t, m, "WaitingForCapacity r1=0@100%", "Rolled back to r1", "the cluster is full")
 }
 
 func TestALateAbortKeepsTheReadyPods(t *testing.T) {
@@ -134,7 +134,7 @@ func TestAWithdrawnRevisionStaysWithdrawn(t *testing.T) {
 
 func TestAStolenSlotCostsNoFurtherPod(t *testing.T) {
 	m := newModel(policyOf(policy.ResourceUtil, 10), 4, sized(4), 1)
-	m.stolen = 1
+	m.stolen, m.alike = 1, true
 	m.update(sized(4))
 	expect(t, m, "WaitingForCapacity r1=3@100%", "another workload has taken it")
 	m.stolen = 0

@@ -7,8 +7,11 @@
 package planner
 
 import (
+	"slices"
 	"time"
 
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/settings/policy"
 )
 
@@ -29,6 +32,8 @@ type Snapshot struct {
 	Pinned int64
 	// Paused holds the rollout where it is. Aborted withdraws Newest.
 	Paused, Aborted bool
+	// Retry changes each time that the user asks for another attempt.
+	Retry string
 
 	// Stage is the last result of Plan, and zero before the first rollout.
 	Stage Stage
@@ -43,7 +48,7 @@ type Snapshot struct {
 	// Newest has the Service's template. LatestReady is where traffic goes while
 	// Stage names no revision.
 	Newest, LatestReady Name
-	// Revisions has, oldest first, those two, those of Stage, and any other that
+	// Revisions has, oldest first, those two, those that Stage names, and any other that
 	// has pods or may get some without being pinned.
 	Revisions []Revision
 }
@@ -68,15 +73,41 @@ type Revision struct {
 	Prepared bool
 	// Retired says that it would start no pod even without a bound.
 	Retired bool
-	// NoCapacity is why quota or the scheduler refuses one of its pods.
-	NoCapacity string
-	// Failure is a fault that waiting will not mend.
-	Failure string
-	// Deadline is how long it may take to get a ready pod.
-	Deadline time.Duration
+	// Diagnosis is the one that it records, confirmed or not.
+	Diagnosis v1.Diagnosis
+	// Met says that a check has found all that its pods need, and Unmet that it has not.
+	Met, Unmet bool
+	// ReadySince is since when one of its pods has served without a break.
+	ReadySince time.Time
+	// HasRoomForNewest says that a pod of Newest fits wherever one of its own does.
+	HasRoomForNewest bool
+	// Exclusive says that its pod holds something that nothing keeps a second pod from.
+	Exclusive bool
 	// Errors of its Answers had a 5xx status.
 	Answers, Errors int64
+
+	// confirmed is Diagnosis once that is to be acted on.
+	confirmed v1.Diagnosis
 }
+
+// confirm leaves the caller's Revisions as they are.
+func (s *Snapshot) confirm() {
+	s.Revisions = slices.Clone(s.Revisions)
+	for i := range s.Revisions {
+		s.Revisions[i].confirmed = diagnosis.Confirmed(&s.Revisions[i].Diagnosis, s.Now)
+	}
+}
+
+// lacksRoom reports that a pod waits for room which another might make.
+func (r *Revision) lacksRoom() bool { return diagnosis.SwapHelps(r.confirmed.Cause) }
+
+// failing reports a trouble that room would not mend.
+func (r *Revision) failing() bool {
+	return r.confirmed.Cause != "" && r.confirmed.Class != v1.ClassNoRoom
+}
+
+// broken reports that such a trouble leaves it no pod to serve.
+func (r *Revision) broken() bool { return r.failing() && r.Ready == 0 }
 
 // Demand is the pods that a revision would need for all of the floating traffic.
 type Demand struct {

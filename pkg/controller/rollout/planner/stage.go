@@ -9,7 +9,7 @@ import (
 // leaves traffic and pods to themselves.
 type Stage struct {
 	// Shares have percents that total 100. At rest there is one, without a bound,
-	// and after a rollback a second that keeps Target at zero.
+	// and after a rollback a second that keeps Target at zero, or at its trial pod.
 	Shares []Share
 
 	// Target is being rolled out in place of From.
@@ -19,8 +19,14 @@ type Stage struct {
 	Good Name
 	// Gaining is Target, or Good in a rollback. Plan does not read it.
 	Gaining Name
-	// RollbackReason is why Target has failed. It stands until there is a newer one.
+	// RollbackReason is the verdict against Target. It stands until Retry ends it.
 	RollbackReason string
+	Retry          Retry
+	// ServedAt is when Target first had a ready pod in this attempt.
+	ServedAt time.Time
+	// Fallback is what Good took over from. ProbationSince is when Good first served at rest.
+	Fallback       Name
+	ProbationSince time.Time
 
 	// Ready is the pods of the revision that gains, and Trusted those of them that
 	// old pods may leave for. Since is when it last got further.

@@ -5,7 +5,9 @@ import (
 	"strings"
 	"time"
 
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/internal/recheck"
+	"github.com/ebb-serving/ebb/pkg/controller/rollout/budget"
 )
 
 // Phase is where a rollout stands.
@@ -14,10 +16,11 @@ type Phase string
 // The phases.
 const (
 	// Idle is a Service whose traffic is not staged.
-	Idle               Phase = "Idle"
-	Progressing        Phase = "Progressing"
-	Paused             Phase = "Paused"
-	WaitingForCapacity Phase = "WaitingForCapacity"
+	Idle                   Phase = "Idle"
+	Progressing            Phase = "Progressing"
+	Paused                 Phase = "Paused"
+	WaitingForCapacity     Phase = "WaitingForCapacity"
+	WaitingForPrerequisite Phase = "WaitingForPrerequisite"
 	// Draining has only old pods left to wait for, which finish their requests.
 	Draining    Phase = "Draining"
 	Complete    Phase = "Complete"
@@ -25,7 +28,7 @@ const (
 	RolledBack  Phase = "RolledBack"
 )
 
-// StageStatus explains a Stage. All but Phase and Message are zero at rest.
+// StageStatus explains a Stage. All but Phase, Message and Recheck are zero at rest.
 type StageStatus struct {
 	Phase   Phase
 	Message string
@@ -50,9 +53,11 @@ func (p *stagePlan) status() StageStatus {
 	lead := fmt.Sprintf("Stage %d of %d", r.Number, stages)
 	switch {
 	case !p.forward():
-		r.Phase, lead = RollingBack, fmt.Sprintf("Rolling back to %s, because %s Now", to.Name, withdrawal(p.stage.Target, p.cause))
-	case to.NoCapacity != "" && p.leaving() == 0 && p.wait == "":
+		r.Phase, lead = p.why.phase(RollingBack), p.why.words("Rolling back", &p.stage)+" Now"
+	case to.confirmed.Class == v1.ClassNoRoom && p.leaving() == 0 && p.wait == "":
 		r.Phase = WaitingForCapacity
+	case to.confirmed.Class == v1.ClassPrerequisite:
+		r.Phase = WaitingForPrerequisite
 	case p.stage.Held.Of > 0:
 		r.Phase, r.Overdue, lead = Paused, false, "Paused"
 	case p.stage.Good == to.Name && to.percent == 100 && to.ready() >= to.size:
@@ -65,8 +70,24 @@ func (p *stagePlan) status() StageStatus {
 	return r
 }
 
-func withdrawal(target Name, cause string) string {
-	return fmt.Sprintf("%s was withdrawn: %s.", target, strings.TrimRight(cause, ". \n"))
+// phase is a wait's, unless the target is at fault or was aborted.
+func (w withdrawal) phase(otherwise Phase) Phase {
+	switch w.class {
+	case v1.ClassNoRoom:
+		return WaitingForCapacity
+	case v1.ClassPrerequisite:
+		return WaitingForPrerequisite
+	default:
+		return otherwise
+	}
+}
+
+func (w withdrawal) words(verb string, stage *Stage) string {
+	reason := strings.TrimRight(w.reason, ". \n")
+	if w.blocked {
+		return fmt.Sprintf("%s serves while %s waits: %s.", stage.Good, stage.Target, reason)
+	}
+	return fmt.Sprintf("%s to %s, because %s was withdrawn: %s.", verb, stage.Good, stage.Target, reason)
 }
 
 // leaving returns the pods that are above their revision's limit.
@@ -100,11 +121,14 @@ func (p *stagePlan) awaited(phase Phase) string {
 	to := p.to
 	var what string
 	switch {
-	case phase == WaitingForCapacity:
-		return fmt.Sprintf(" Waiting for room for %s of %s: %s.%s",
-			pods(max(1, to.limit-to.floating(to.Placed))), to.Name, strings.TrimRight(to.NoCapacity, ". "), p.remedy())
+	case phase == WaitingForCapacity && p.forward():
+		return fmt.Sprintf(" Waiting for room for %s of %s. %s%s", pods(max(1, to.limit-to.floating(to.Placed))), to.Name, to.Diagnosis.Message, p.remedy())
+	case to.Diagnosis.Cause != "" && (to.Diagnosis.Class != v1.ClassNoRoom || !to.Prepared || !p.forward() && p.leaving() == 0):
+		return fmt.Sprintf(" Waiting for %s. %s", to.Name, to.Diagnosis.Message)
 	case p.forward() && !to.Prepared:
 		what = string(to.Name) + " to be set up"
+	case p.unchecked():
+		what = "a check of what " + string(to.Name) + " needs"
 	case p.wait != "":
 		what = p.wait
 	case p.leaving() > 0:
@@ -125,12 +149,12 @@ func (p *stagePlan) awaited(phase Phase) string {
 
 func (p *stagePlan) remedy() string {
 	switch {
-	case len(p.olds) == 0:
+	case len(p.olds) == 0, !p.to.lacksRoom(), !p.stage.Full && budget.Swaps(p.Policy):
 		return ""
 	case p.stage.Full:
 		return " The room that old pods made was not enough, or another workload has taken it; no more of them will leave until there is room."
 	default:
-		return fmt.Sprintf(" Free some capacity, or annotate Revision %s with ebb.dev/when-full=swap to let an old pod make room.", p.to.Name)
+		return fmt.Sprintf(" Or annotate Revision %s with ebb.dev/when-full=swap to let an old pod make room.", p.to.Name)
 	}
 }
 
@@ -143,7 +167,10 @@ func pods(n int32) string {
 
 // recheck returns the next moment at which time alone changes something.
 func (p *stagePlan) recheck() time.Time {
-	at := recheck.Earliest(p.Now, p.stage.Since.Add(p.Policy.StageTimeout), p.stage.Since.Add(capacityTimeout(p.Policy, p.to.Revision)))
+	at := recheck.Earliest(p.Now, p.stage.Since.Add(p.Policy.StageTimeout))
+	if p.forward() && p.stranded(&p.stage) {
+		at = recheck.Earliest(p.Now, at, p.strandedUntil(&p.stage))
+	}
 	for _, m := range p.participants {
 		at = recheck.Earliest(p.Now, at, p.stage.SizedAt.Add(m.Demand.Hold))
 	}

@@ -1,0 +1,162 @@
+package diagnosis
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/protocol/names"
+)
+
+// waitingCauses has the kubelet's reasons for a container that it cannot start.
+var waitingCauses = map[string]v1.Cause{
+	"ErrImagePull":              v1.CauseImageMissing,
+	"ImagePullBackOff":          v1.CauseImageMissing,
+	"ErrImageNeverPull":         v1.CauseImageMissing,
+	"InvalidImageName":          v1.CauseImageMissing,
+	"ImageInspectError":         v1.CauseImageMissing,
+	"RegistryUnavailable":       v1.CauseImageMissing,
+	"SignatureValidationFailed": v1.CauseImageMissing,
+	configError:                 v1.CauseContainerNotCreated,
+	"CreateContainerError":      v1.CauseContainerNotCreated,
+	"RunContainerError":         v1.CauseContainerNotCreated,
+	"PreCreateHookError":        v1.CauseContainerNotCreated,
+	"PreStartHookError":         v1.CauseContainerNotCreated,
+	"PostStartHookError":        v1.CauseContainerNotCreated,
+	"ImageVolumeMountFailed":    v1.CauseVolumeUnavailable,
+}
+
+// exitCauses has the runtimes' reasons for a container's end that are more than a crash.
+var exitCauses = map[string]v1.Cause{
+	"OOMKilled":          v1.CauseOutOfMemory,
+	"StartError":         v1.CauseContainerNotCreated,
+	"ContainerCannotRun": v1.CauseContainerNotCreated,
+}
+
+const (
+	// configError stands for a missing Secret or ConfigMap too. A check tells those apart.
+	configError = "CreateContainerConfigError"
+	// exitsAllowed lets a container outlast a dependency that starts with it.
+	// With the kubelet's back-off the third exit comes after about 15 seconds.
+	exitsAllowed = 2
+	// recoverySlack is how much longer than twice its failed run a container must
+	// run to count as past that failure.
+	recoverySlack = 5 * time.Second
+)
+
+// examine returns what keeps a live pod from being ready, and when time alone may change that.
+func (o *Observation) examine(pod *corev1.Pod) (sign Diagnosis, changes time.Time) {
+	if pod == o.Suspect() {
+		if sign := o.signInEvents(); sign.Found() {
+			return sign, time.Time{}
+		}
+	}
+	if !placed(pod) {
+		return o.examineUnplaced(pod)
+	}
+	// The sidecar comes last: it may only be following the application.
+	containers := containersOf(pod)
+	if i := slices.IndexFunc(containers, func(c corev1.ContainerStatus) bool { return c.Name == names.SidecarContainer }); i >= 0 {
+		containers = slices.Concat(containers[:i], containers[i+1:], containers[i:i+1])
+	}
+	for i := range containers {
+		c := &containers[i]
+		if sign := signOfWaiting(c); sign.Found() {
+			return sign, time.Time{}
+		}
+		done := c.State.Terminated != nil && c.State.Terminated.ExitCode == 0 && o.runsToCompletion(c.Name)
+		if sign, recovered := o.signOfExit(c); sign.Found() && !done {
+			return sign, recovered
+		}
+	}
+	return Diagnosis{}, time.Time{}
+}
+
+func (o *Observation) examineUnplaced(pod *corev1.Pod) (sign Diagnosis, changes time.Time) {
+	switch c := podCondition(pod, corev1.PodScheduled); {
+	case c.Reason == corev1.PodReasonSchedulingGated:
+		return Diagnosis{Finding: Finding{v1.CauseSchedulingGated, c.Message}, Reason: c.Reason, Since: pod.CreationTimestamp.Time}, time.Time{}
+	case c.Status == corev1.ConditionFalse:
+		return Diagnosis{Finding: Finding{v1.CauseUnschedulable, c.Message}, Reason: c.Reason, Since: c.LastTransitionTime.Time}, time.Time{}
+	case cmp.Or(o.Spec.SchedulerName, corev1.DefaultSchedulerName) == corev1.DefaultSchedulerName:
+		return Diagnosis{}, time.Time{} // It is busy or down, and no other revision would fare better.
+	case o.Now.Before(pod.CreationTimestamp.Add(silence)):
+		return Diagnosis{}, pod.CreationTimestamp.Add(silence)
+	}
+	return Diagnosis{
+		Finding: Finding{v1.CauseSchedulerMissing, fmt.Sprintf("it names the scheduler %q", o.Spec.SchedulerName)},
+		Reason:  string(v1.CauseSchedulerMissing), Since: pod.CreationTimestamp.Time,
+	}, time.Time{}
+}
+
+// runsToCompletion tells an init container from one that is restarted beside the others.
+func (o *Observation) runsToCompletion(name string) bool {
+	restarted := func(c corev1.Container) bool { return c.Name == name && c.RestartPolicy != nil }
+	serves := func(c corev1.Container) bool { return c.Name == name }
+	return name != names.SidecarContainer && !slices.ContainsFunc(o.Spec.InitContainers, restarted) && !slices.ContainsFunc(o.Spec.Containers, serves)
+}
+
+func signOfWaiting(c *corev1.ContainerStatus) Diagnosis {
+	w, last := c.State.Waiting, c.LastTerminationState.Terminated
+	// A start that fails is also a container that has ended, and that stays the same between the kubelet's tries.
+	if w == nil || waitingCauses[w.Reason] == "" || last != nil && exitCauses[last.Reason] == v1.CauseContainerNotCreated {
+		return Diagnosis{}
+	}
+	return Diagnosis{Finding: Finding{waitingCauses[w.Reason], fmt.Sprintf("container %q: %s", c.Name, cmp.Or(w.Message, w.Reason))}, Reason: w.Reason}
+}
+
+// signOfExit also returns when a container that runs again will count as recovered.
+func (o *Observation) signOfExit(c *corev1.ContainerStatus) (sign Diagnosis, recovered time.Time) {
+	last := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated)
+	if last == nil {
+		return Diagnosis{}, time.Time{}
+	}
+	exits, started := c.RestartCount+1, last.StartedAt.Time
+	if started.Unix() <= 0 { // The runtime gives the epoch for a container that never ran.
+		started = last.FinishedAt.Time
+	}
+	if running := c.State.Running; running != nil {
+		exits, recovered = c.RestartCount, running.StartedAt.Add(2*last.FinishedAt.Sub(started)+recoverySlack)
+		if !o.Now.Before(recovered) {
+			return Diagnosis{}, time.Time{}
+		}
+	}
+	words := cmp.Or(o.killedBy(c.Name), strings.TrimSpace(last.Message), last.Reason)
+	sign = Diagnosis{
+		Finding: Finding{cmp.Or(exitCauses[last.Reason], v1.CauseCrashed), fmt.Sprintf("%q exited with code %d: %s", c.Name, last.ExitCode, words)},
+		Reason:  v1.ReasonExitCodePrefix + strconv.Itoa(int(last.ExitCode)),
+		Since:   last.FinishedAt.Time, Exit: c.Name != names.SidecarContainer, repeated: exits > exitsAllowed,
+	}
+	if exits > 1 {
+		sign.Since = started // That run followed an earlier exit.
+	}
+	return sign, recovered
+}
+
+// reasonOfUnmet keeps to the reasons that Kubernetes would give for the same thing.
+func (o *Observation) reasonOfUnmet() string {
+	for _, pod := range o.unready() {
+		if c := podCondition(pod, corev1.PodScheduled); c.Status == corev1.ConditionFalse && o.Unmet.Cause == v1.CauseVolumeClaimMissing {
+			return c.Reason
+		}
+		if hasConfigError(pod) {
+			return configError
+		}
+	}
+	if o.PodsRefused != "" {
+		return v1.ReasonFailedCreate
+	}
+	return string(o.Unmet.Cause)
+}
+
+func hasConfigError(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(containersOf(pod), func(c corev1.ContainerStatus) bool {
+		return c.State.Waiting != nil && c.State.Waiting.Reason == configError
+	})
+}
