@@ -10,6 +10,7 @@ import (
 
 	servingv1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/test/internal/kube"
+	"github.com/ebb-serving/ebb/test/internal/live"
 )
 
 func claims(source corev1.PodResourceClaim) kube.Edit {
@@ -20,7 +21,7 @@ func claims(source corev1.PodResourceClaim) kube.Edit {
 func TestAnUpdateWaitsForItsTemplateAndClass(t *testing.T) {
 	t.Parallel()
 	tr := begin(t, claim, setup{strategy: resourceUtil, slots: 1, pods: 1})
-	old, class := tr.ns.Pods(revision(1))[0], "late."+tr.driver.name
+	old, class := tr.ns.Pods(revision(1))[0], "late."+tr.driver.Name
 	tr.update(claims(corev1.PodResourceClaim{ResourceClaimTemplateName: new("late")}))
 	tr.await("False RevisionFailed", `ResourceClaimTemplate "late" does not exist`)
 	tr.addTemplate("late", class)
@@ -28,7 +29,7 @@ func TestAnUpdateWaitsForItsTemplateAndClass(t *testing.T) {
 	if now := tr.ns.Pods(revision(1)); len(now) != 1 || now[0].UID != old.UID || now[0].DeletionTimestamp != nil {
 		t.Error("the old pod was given up")
 	}
-	tr.driver.addClass(t, class)
+	tr.driver.AddClass(t, class)
 	tr.completes(2, 1)
 	tr.end(1, 0)
 }
@@ -36,7 +37,7 @@ func TestAnUpdateWaitsForItsTemplateAndClass(t *testing.T) {
 func TestAFirstRevisionSaysWhatItsClaimLacks(t *testing.T) {
 	t.Parallel()
 	tr := &trial{TB: t, slots: newSlots(t, claimQuota)}
-	tr.driver.offer(t, 0)
+	tr.driver.Offer(t, 0)
 	tr.set(t, 0)
 	if _, err := tr.cluster.Serving.ServingV1().Services(tr.ns.Name).Create(t.Context(), tr.ns.NewService(service, tr.takeOne), metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
@@ -44,10 +45,10 @@ func TestAFirstRevisionSaysWhatItsClaimLacks(t *testing.T) {
 	tr.await("False", "exceeded quota")
 	tr.set(t, 1)
 	tr.await("False", "cannot allocate all claims")
-	tr.driver.failing.Store(true)
-	tr.driver.offer(t, 1)
-	tr.await("Unknown FailedPrepareDynamicResources", driverFault)
-	tr.driver.failing.Store(false)
+	tr.driver.Failing.Store(true)
+	tr.driver.Offer(t, 1)
+	tr.await("Unknown FailedPrepareDynamicResources", live.DriverFault)
+	tr.driver.Failing.Store(false)
 	// The kubelet would try again only after a minute or more.
 	if _, err := tr.cluster.Kubectl(t.Context(), "", "delete", "pods", "--all", "-n", tr.ns.Name, "--wait=false"); err != nil {
 		t.Fatal(err)

@@ -46,7 +46,7 @@ type slots struct {
 	ns      *kube.Namespace
 	limit   limit
 	// driver is nil unless pods have claims.
-	driver *driver
+	driver *live.Driver
 }
 
 func newSlots(t testing.TB, limit limit) slots {
@@ -56,10 +56,10 @@ func newSlots(t testing.TB, limit limit) slots {
 		s.ns = s.cluster.NewNamespace(t)
 		return s
 	}
-	s.driver = startDriver(t, s.cluster)
-	s.driver.offer(t, plenty)
+	s.driver = s.cluster.StartDriver(t)
+	s.driver.Offer(t, plenty)
 	s.ns = s.cluster.NewNamespace(t)
-	s.addTemplate(oneDevice, s.driver.name)
+	s.addTemplate(oneDevice, s.driver.Name)
 	if limit == sharedClaim {
 		s.addClaim()
 	}
@@ -76,7 +76,7 @@ func (s slots) addTemplate(name, class string) {
 }
 
 func (s slots) addClaim() {
-	s.ns.Apply("---\n{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: " + theDevice + "}, spec: " + claimSpec(s.driver.name) + "}")
+	s.ns.Apply("---\n{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: " + theDevice + "}, spec: " + claimSpec(s.driver.Name) + "}")
 }
 
 // resource is what a node or a quota has so many of.
@@ -85,7 +85,7 @@ func (s slots) resource() corev1.ResourceName {
 	case quota:
 		return corev1.ResourcePods
 	case claimQuota:
-		return corev1.ResourceName(s.driver.name + ".deviceclass.resource.k8s.io/devices")
+		return corev1.ResourceName(s.driver.Name + ".deviceclass.resource.k8s.io/devices")
 	default:
 		return corev1.ResourceName("example.com/" + s.ns.Name)
 	}
@@ -129,7 +129,7 @@ func (s slots) set(t testing.TB, n int) {
 	case device:
 		s.setCapacity(t, n)
 	case claim, sharedClaim:
-		s.driver.offer(t, n)
+		s.driver.Offer(t, n)
 	default:
 		s.setQuota(t, n)
 	}

@@ -29,12 +29,18 @@ func NeedLocal(t testing.TB, why string) {
 // AddGPU gives the local cluster's node one of a made-up extended resource until the test ends.
 func (c *Cluster) AddGPU(t testing.TB, gpu corev1.ResourceName) {
 	t.Helper()
+	c.AddGPUs(t, gpu, 1)
+}
+
+// AddGPUs is AddGPU for any number.
+func (c *Cluster) AddGPUs(t testing.TB, gpu corev1.ResourceName, n int) {
+	t.Helper()
 	set := func(ctx context.Context, amount string) error {
 		_, err := c.Kubectl(ctx, "", "patch", "node/node", "--subresource", "status", "--type", "merge",
 			"--patch", fmt.Sprintf(`{"status": {"capacity": {%q: %s}, "allocatable": {%[1]q: %[2]s}}}`, gpu, amount))
 		return err
 	}
-	if err := set(t.Context(), `"1"`); err != nil {
+	if err := set(t.Context(), fmt.Sprintf(`"%d"`, n)); err != nil {
 		t.Fatal(err)
 	}
 	kube.Cleanup(t, func(ctx context.Context) error { return set(ctx, "null") })

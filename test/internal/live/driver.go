@@ -1,6 +1,4 @@
-//go:build e2e
-
-package rollout
+package live
 
 import (
 	"context"
@@ -21,34 +19,34 @@ import (
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
 	"github.com/ebb-serving/ebb/test/internal/kube"
-	"github.com/ebb-serving/ebb/test/internal/live"
 )
 
-const driverFault = "the device is too hot"
+// DriverFault is what a Driver that is Failing answers.
+const DriverFault = "the device is too hot"
 
-// A driver is the least that Dynamic Resource Allocation needs: a DeviceClass, a
+// A Driver is the least that Dynamic Resource Allocation needs: a DeviceClass, a
 // ResourceSlice, and a plugin for the kubelet to call. Its devices do nothing.
-type driver struct {
+type Driver struct {
 	registration.UnimplementedRegistrationServer
 	dra.UnimplementedDRAPluginServer
 
-	// name is also that of its class, its slice and its pool.
-	name    string
-	cluster *live.Cluster
-	// failing has it answer driverFault when it is to prepare a device.
-	failing atomic.Bool
+	// Name is also that of its class, its slice and its pool.
+	Name    string
+	cluster *Cluster
+	// Failing has it answer DriverFault when it is to prepare a device.
+	Failing atomic.Bool
 
 	mu       sync.Mutex
 	prepared map[string]bool // by the claim's UID
 }
 
-// startDriver must come before the namespace that uses it: a pod cannot end
+// StartDriver must come before the namespace that uses it: a pod cannot end
 // without its driver, so that has to be cleaned up last.
-func startDriver(t testing.TB, cluster *live.Cluster) *driver {
+func (c *Cluster) StartDriver(t testing.TB) *Driver {
 	t.Helper()
-	live.NeedLocal(t, "the driver's socket is in the kubelet's directory")
-	d := &driver{name: "d" + strings.ToLower(rand.Text()[:7]) + ".test", cluster: cluster, prepared: map[string]bool{}}
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", filepath.Join(filepath.Dir(cluster.Kubeconfig), "kubelet/plugins_registry", d.name))
+	NeedLocal(t, "the driver's socket is in the kubelet's directory")
+	d := &Driver{Name: "d" + strings.ToLower(rand.Text()[:7]) + ".test", cluster: c, prepared: map[string]bool{}}
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", filepath.Join(filepath.Dir(c.Kubeconfig), "kubelet/plugins_registry", d.Name))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -61,18 +59,18 @@ func startDriver(t testing.TB, cluster *live.Cluster) *driver {
 	kube.Cleanup(t, func(ctx context.Context) error {
 		return kube.Poll(ctx, kube.Timeout, d.idle) // The kubelet deletes the slice of a driver that has gone.
 	})
-	d.addClass(t, d.name)
+	d.AddClass(t, d.Name)
 	return d
 }
 
-// addClass makes a DeviceClass of all of the driver's devices.
-func (d *driver) addClass(t testing.TB, name string) {
+// AddClass makes a DeviceClass of all of the driver's devices.
+func (d *Driver) AddClass(t testing.TB, name string) {
 	t.Helper()
 	classes := d.cluster.Kube.ResourceV1().DeviceClasses()
 	if _, err := classes.Create(t.Context(), &resourcev1.DeviceClass{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: resourcev1.DeviceClassSpec{Selectors: []resourcev1.DeviceSelector{{
-			CEL: &resourcev1.CELDeviceSelector{Expression: fmt.Sprintf("device.driver == %q", d.name)},
+			CEL: &resourcev1.CELDeviceSelector{Expression: fmt.Sprintf("device.driver == %q", d.Name)},
 		}}},
 	}, metav1.CreateOptions{}); err != nil {
 		t.Fatal(err)
@@ -80,8 +78,8 @@ func (d *driver) addClass(t testing.TB, name string) {
 	kube.Cleanup(t, func(ctx context.Context) error { return classes.Delete(ctx, name, metav1.DeleteOptions{}) })
 }
 
-// offer publishes so many devices on the cluster's one node.
-func (d *driver) offer(t testing.TB, n int) {
+// Offer publishes so many devices on the cluster's one node.
+func (d *Driver) Offer(t testing.TB, n int) {
 	t.Helper()
 	devices := make([]string, n)
 	for i := range devices {
@@ -90,12 +88,12 @@ func (d *driver) offer(t testing.TB, n int) {
 	if _, err := d.cluster.Kubectl(t.Context(), fmt.Sprintf(`---
 {apiVersion: resource.k8s.io/v1, kind: ResourceSlice, metadata: {name: %s},
   spec: {driver: %[1]s, nodeName: node, pool: {name: %[1]s, generation: 1, resourceSliceCount: 1}, devices: [%s]}}`,
-		d.name, strings.Join(devices, ", ")), "apply", "-f", "-"); err != nil {
+		d.Name, strings.Join(devices, ", ")), "apply", "-f", "-"); err != nil {
 		t.Fatal(err)
 	}
 }
 
-func (d *driver) idle(context.Context) error {
+func (d *Driver) idle(context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.prepared) > 0 {
@@ -104,17 +102,20 @@ func (d *driver) idle(context.Context) error {
 	return nil
 }
 
-func (d *driver) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{Type: registration.DRAPlugin, Name: d.name, SupportedVersions: []string{dra.DRAPluginService}}, nil
+// GetInfo answers the kubelet.
+func (d *Driver) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
+	return &registration.PluginInfo{Type: registration.DRAPlugin, Name: d.Name, SupportedVersions: []string{dra.DRAPluginService}}, nil
 }
 
-func (*driver) NotifyRegistrationStatus(context.Context, *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+// NotifyRegistrationStatus answers the kubelet.
+func (*Driver) NotifyRegistrationStatus(context.Context, *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
 	return &registration.RegistrationStatusResponse{}, nil
 }
 
-func (d *driver) NodePrepareResources(_ context.Context, request *dra.NodePrepareResourcesRequest) (*dra.NodePrepareResourcesResponse, error) {
-	if d.failing.Load() {
-		return nil, errors.New(driverFault)
+// NodePrepareResources answers the kubelet.
+func (d *Driver) NodePrepareResources(_ context.Context, request *dra.NodePrepareResourcesRequest) (*dra.NodePrepareResourcesResponse, error) {
+	if d.Failing.Load() {
+		return nil, errors.New(DriverFault)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -125,7 +126,8 @@ func (d *driver) NodePrepareResources(_ context.Context, request *dra.NodePrepar
 	return &dra.NodePrepareResourcesResponse{Claims: done}, nil
 }
 
-func (d *driver) NodeUnprepareResources(_ context.Context, request *dra.NodeUnprepareResourcesRequest) (*dra.NodeUnprepareResourcesResponse, error) {
+// NodeUnprepareResources answers the kubelet.
+func (d *Driver) NodeUnprepareResources(_ context.Context, request *dra.NodeUnprepareResourcesRequest) (*dra.NodeUnprepareResourcesResponse, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	done := map[string]*dra.NodeUnprepareResourceResponse{}
