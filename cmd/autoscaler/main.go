@@ -26,6 +26,7 @@ func run(ctx context.Context, d *daemon.Daemon) error {
 	if err := d.Informers.Sync(ctx); err != nil {
 		return err
 	}
+	controller.Start()
 	if err := d.AwaitPeerKey(ctx); err != nil {
 		return err
 	}

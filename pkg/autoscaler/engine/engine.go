@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"knative.dev/pkg/reconciler"
 
 	"github.com/ebb-serving/ebb/pkg/observability/metric"
@@ -33,9 +34,16 @@ const (
 	maxActivatorBatch = 128 << 20
 )
 
+// A Layout says which bucket a revision is in. Its answer may change, and Forget must then be called.
+type Layout interface {
+	Len() int
+	Bucket(i int) buckets.Bucket
+	BucketOf(Key) buckets.Bucket
+}
+
 // Options are what an Engine needs of its surroundings.
 type Options struct {
-	Layout  *buckets.Layout
+	Layout  Layout
 	Dial    Dialer
 	PeerKey func() peer.Key
 	// Changed is called when a revision's decision has changed, or when one that
@@ -58,6 +66,7 @@ type Engine struct {
 	activators map[types.UID]Endpoint
 	buckets    map[buckets.Bucket]*bucket
 	awake      map[Key]*revision // those that a tick must look at
+	pooled     sets.Set[buckets.Bucket]
 }
 
 var _ reconciler.LeaderAware = (*Engine)(nil)
@@ -144,6 +153,29 @@ func (e *Engine) SetActivators(activators map[types.UID]Endpoint) {
 	}
 }
 
+// SetPooled names the buckets that have a pool. An activator knows only where a revision
+// hashes to, so their streams ask it for all revisions, and the Engine picks out theirs.
+func (e *Engine) SetPooled(pooled sets.Set[buckets.Bucket]) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	changed := pooled.SymmetricDifference(e.pooled)
+	e.pooled = pooled
+	for id, b := range e.buckets {
+		if changed.Has(id) {
+			for _, s := range b.activators {
+				s.resubscribe()
+			}
+		}
+	}
+}
+
+// Owns reports whether the Engine is promoted for the bucket of a revision or a pool.
+func (e *Engine) Owns(key Key) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.buckets[e.Layout.BucketOf(key)] != nil
+}
+
 func (e *Engine) followActivatorsLocked(id buckets.Bucket) {
 	b := e.buckets[id]
 	e.followLocked(b.activators, e.activators, func(pod types.UID) stream {
@@ -152,13 +184,19 @@ func (e *Engine) followActivatorsLocked(id buckets.Bucket) {
 			subscribe: func() load.Subscription {
 				header := http.Header{}
 				e.PeerKey().Token(peer.Call, string(pod)).Attach(header)
+				asked := id
+				if e.pooled.Has(id) {
+					asked = buckets.All()
+				}
 				// An activator keeps no more than each revision's window.
-				return load.Subscription{History: load.MaxHistory, MaxBytes: maxActivatorBatch, Query: id.Query(), Header: header}
+				return load.Subscription{History: load.MaxHistory, MaxBytes: maxActivatorBatch, Query: asked.Query(), Header: header}
 			},
 			deliver: func(s *source, reports []load.Report, _ bool) {
 				for _, report := range reports {
-					if key := Key(report.Revision()); id.Has(key) {
+					if key := Key(report.Revision()); e.Layout.BucketOf(key) == id {
 						e.takeLocked(b.revision(key), s, report)
+					} else {
+						delete(s.levels, key) // It may have been here until now.
 					}
 				}
 			},
@@ -173,12 +211,14 @@ func (b *bucket) revision(key Key) *revision {
 	return b.revisions[key]
 }
 
-// Forget drops a revision that is gone, or is no longer scaled on its requests.
+// Forget drops a revision that is gone, has changed buckets, or is no longer scaled on its requests.
 func (e *Engine) Forget(key Key) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if b := e.buckets[e.Layout.BucketOf(key)]; b != nil && b.revisions[key] != nil {
-		e.forgetLocked(b.revisions[key])
+	for _, b := range e.buckets {
+		if r := b.revisions[key]; r != nil {
+			e.forgetLocked(r)
+		}
 	}
 }
 

@@ -33,6 +33,8 @@ type Subject struct {
 	Pods        map[types.UID]Endpoint
 	// NotifyOnSync makes it count as a change when Result.Synced turns true.
 	NotifyOnSync bool
+	// NotifyOnQueue makes it count as a change when requests begin to wait, even if no more pods are wanted.
+	NotifyOnQueue bool
 
 	Replicas, Ready       int32
 	Unrouted, Initialized bool
@@ -125,6 +127,21 @@ func (e *Engine) Prime(key Key, subject Subject) {
 	if b := e.buckets[e.Layout.BucketOf(key)]; b != nil && b.revision(key).subject == nil {
 		e.takeSubjectLocked(key, subject)
 	}
+}
+
+// Latest returns the last decision, with the pods' present Busyness and no Usage. It
+// returns false if neither Decide nor Prime has been told of the revision.
+func (e *Engine) Latest(key Key) (Result, bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	b := e.buckets[e.Layout.BucketOf(key)]
+	if b == nil || b.revisions[key] == nil || b.revisions[key].subject == nil {
+		return Result{}, false
+	}
+	r := b.revisions[key]
+	result := r.last
+	result.Busyness = r.busyness()
+	return result, true
 }
 
 func (e *Engine) takeSubjectLocked(key Key, subject Subject) (Result, bool) {
@@ -248,7 +265,8 @@ func (e *Engine) reviewLocked(r *revision) {
 	before := r.last
 	e.decideLocked(r)
 	if now := r.last; now.Decision.Pods != before.Decision.Pods || now.Decision.Proxy != before.Decision.Proxy ||
-		now.Synced != before.Synced && r.subject.NotifyOnSync {
+		now.Synced != before.Synced && r.subject.NotifyOnSync ||
+		now.Input.Waiting > 0 && before.Input.Waiting == 0 && r.subject.NotifyOnQueue {
 		e.Changed(r.key)
 	}
 }

@@ -50,6 +50,7 @@ type source struct {
 	redial chan struct{}
 	queues bool // it is an activator, whose requests are waiting ones
 
+	hangUp    context.CancelFunc // ends the present connection
 	expected  bool
 	connected bool      // the stream is open and has delivered its history
 	lostSince time.Time // while not connected
@@ -84,18 +85,31 @@ func (s *source) missing(window time.Duration, now time.Time) bool {
 func (s *source) expect(ready bool, now time.Time) {
 	if ready && !s.expected && !s.connected {
 		s.lostSince = now
-		select {
-		case s.redial <- struct{}{}:
-		default:
-		}
+		s.dialNow()
 	}
 	s.expected = ready
 }
 
+func (s *source) dialNow() {
+	select {
+	case s.redial <- struct{}{}:
+	default:
+	}
+}
+
+// resubscribe has the stream opened anew, where it has left off.
+func (s *source) resubscribe() {
+	if s.hangUp != nil {
+		s.hangUp()
+		s.dialNow()
+	}
+}
+
 // stream is how to read one source.
 type stream struct {
-	port      uint16
-	queues    bool
+	port   uint16
+	queues bool
+	// subscribe is called with Engine.mu held.
 	subscribe func() load.Subscription
 	// knative, unless nil, is whom to poll if there is no stream.
 	knative *load.KnativePod
@@ -145,10 +159,16 @@ func (e *Engine) read(ctx context.Context, s *source, how stream) {
 				how.deliver(s, b.Reports, first)
 			}
 		}
-		conn, err := e.Dial(ctx, address)
+		connection, hangUp := context.WithCancel(ctx)
+		e.mu.Lock()
+		s.hangUp = hangUp
+		subscription := how.subscribe()
+		e.mu.Unlock()
+		conn, err := e.Dial(connection, address)
 		if err == nil {
-			err = reader.Read(ctx, conn, how.subscribe(), deliver)
+			err = reader.Read(connection, conn, subscription, deliver)
 		}
+		hangUp()
 		if errors.Is(err, load.ErrNoStream) && how.knative != nil {
 			conn, err = e.Dial(ctx, address)
 			if err == nil {

@@ -22,7 +22,9 @@ import (
 
 const (
 	maxQuestions = 128
-	maxAnswer    = 16 << 10
+	maxHeader    = 16 << 10
+	// maxAnswer has room for a member's pods.
+	maxAnswer = 1 << 20
 	// askTimeout is how long another ordinal has to answer.
 	askTimeout = 2 * time.Second
 	// relayedParam marks a question that another ordinal could not answer.
@@ -38,7 +40,8 @@ func (c *Controller) ServeExplanations(ctx context.Context) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+explain.HealthPath, func(http.ResponseWriter, *http.Request) {})
 	mux.HandleFunc("GET "+explain.Path("{namespace}", "{name}"), c.explain)
-	server := &http.Server{Handler: mux, ReadTimeout: 2 * askTimeout, WriteTimeout: 2 * askTimeout, MaxHeaderBytes: maxAnswer}
+	mux.HandleFunc("GET "+explain.PoolPath("{name}"), c.explainPool)
+	server := &http.Server{Handler: mux, ReadTimeout: 2 * askTimeout, WriteTimeout: 2 * askTimeout, MaxHeaderBytes: maxHeader}
 	go func() { _ = server.Serve(netutil.LimitListener(listener, maxQuestions)) }() // Scaling goes on without it.
 	return nil
 }
@@ -50,7 +53,7 @@ func (c *Controller) explain(w http.ResponseWriter, r *http.Request) {
 	if pa, err := c.autoscalers.PodAutoscalers(key.Namespace).Get(key.Name); err == nil && subtle.ConstantTimeCompare([]byte(podsKey(pa).Name), []byte(uid)) == 1 {
 		answer = c.answer(key)
 		if answer == nil && !r.URL.Query().Has(relayedParam) {
-			answer = c.askOthers(r.Context(), key, uid)
+			answer = askOthers[explain.Answer](r.Context(), c.otherOrdinals(), explain.Path(key.Namespace, key.Name), uid, maxAnswer)
 		}
 	}
 	if answer == nil {
@@ -58,6 +61,22 @@ func (c *Controller) explain(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	httpcall.Reply(w, answer)
+}
+
+func (c *Controller) explainPool(w http.ResponseWriter, r *http.Request) {
+	name, uid := r.PathValue("name"), r.URL.Query().Get(explain.UIDParam)
+	var view *explain.Pool
+	if c.pools.HasUID(name, uid) {
+		view = c.pools.Explain(name)
+		if view == nil && !r.URL.Query().Has(relayedParam) {
+			view = askOthers[explain.Pool](r.Context(), c.otherOrdinals(), explain.PoolPath(name), uid, explain.MaxPoolAnswer)
+		}
+	}
+	if view == nil {
+		http.Error(w, "no autoscaler has allocated a pool of that name and UID", http.StatusNotFound)
+		return
+	}
+	httpcall.Reply(w, view)
 }
 
 func (c *Controller) answer(key loop.Key) *explain.Answer {
@@ -74,19 +93,19 @@ func (c *Controller) answer(key loop.Key) *explain.Answer {
 		Metric: s.Policy.Metric, Stable: d.Load.Stable, Panic: d.Load.Panic, Target: s.Policy.Target, InFlight: in.InFlight, Queued: in.Waiting,
 		Needed: d.Needed(s.Policy), ServiceSeconds: d.ServiceTime.Seconds(), StartSeconds: d.StartTime.Seconds(),
 		WindowSeconds: int64(s.Policy.StableWindow.Seconds()), Requests: int64(s.Requests), Failures: s.Failures,
+		Member: c.pools.ExplainMember(key),
 	}
 }
 
 // askOthers returns the first answer that another ordinal gives, or nil.
-func (c *Controller) askOthers(ctx context.Context, key loop.Key, uid string) *explain.Answer {
-	others := c.otherOrdinals()
-	answers := make(chan *explain.Answer, len(others))
+func askOthers[Answer any](ctx context.Context, others []netip.Addr, path, uid string, maxBytes int64) *Answer {
+	answers := make(chan *Answer, len(others))
 	for _, ip := range others {
 		go func() {
 			// An ordinal that has no answer, for whatever reason, gives nil.
-			answer, _ := httpcall.Get[*explain.Answer](ctx, httpcall.Request{
-				Address: netip.AddrPortFrom(ip, names.ExplainPort).String(), Path: explain.Path(key.Namespace, key.Name),
-				Query: url.Values{explain.UIDParam: {uid}, relayedParam: {""}}, Timeout: askTimeout, MaxAnswer: maxAnswer,
+			answer, _ := httpcall.Get[*Answer](ctx, httpcall.Request{
+				Address: netip.AddrPortFrom(ip, names.ExplainPort).String(), Path: path,
+				Query: url.Values{explain.UIDParam: {uid}, relayedParam: {""}}, Timeout: askTimeout, MaxAnswer: maxBytes,
 			})
 			answers <- answer
 		}()

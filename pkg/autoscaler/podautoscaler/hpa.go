@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling"
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
+	"github.com/ebb-serving/ebb/pkg/autoscaler/allocator"
+	"github.com/ebb-serving/ebb/pkg/autoscaler/pool"
 	"github.com/ebb-serving/ebb/pkg/autoscaler/scaling"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/loop"
@@ -25,14 +28,18 @@ func (c *Controller) reconcileHPA(ctx context.Context, t revisionSnapshot) error
 	pa, starting := t.pa, max(t.how.Policy.StartingScale(), 1)
 	c.engine.Forget(loop.KeyOf(pa))
 
-	// An HPA does nothing while its Deployment is at zero.
-	replicas := t.replicas()
-	if replicas == 0 {
-		if _, err := c.scaler.scale(ctx, t, starting, nil); err != nil {
-			return err
-		}
-		c.announce(pa, 0, starting, "the HPA class does not scale to zero")
+	grant, err := c.grantOf(t)
+	if err != nil {
+		return err
+	}
+	replicas, why := t.replicas(), "the HPA class does not scale to zero"
+	if replicas == 0 { // An HPA does nothing while its Deployment is at zero.
 		replicas = starting
+	}
+	if t.pool != "" {
+		// The grant bounds the HPA, which would take its time to act on that.
+		replicas, why = min(replicas, max(grant.Pods, min(t.readyPods(), 1))), cmp.Or(grant.Because, why)
+		t.how.Policy.Max = max(grant.Pods, 1)
 	}
 	want, err := makeHPA(t)
 	if err != nil {
@@ -47,14 +54,53 @@ func (c *Controller) reconcileHPA(ctx context.Context, t revisionSnapshot) error
 	if err != nil {
 		return err
 	}
+	if replicas != t.replicas() {
+		if err := c.scaleForHPA(ctx, t, replicas, why, grant); err != nil {
+			return err
+		}
+	}
 	sks, err := c.ensureService(ctx, makeDirectService(t))
 	if err != nil {
 		return err
 	}
 	// The HPA may have gone below the initial scale before all its pods were ready.
-	started := t.readyPods() >= min(starting, replicas)
-	reportScale(pa, sks, scaling.Active, started, hpa.Status.DesiredReplicas, hpa.Status.CurrentReplicas)
+	started, phase := t.readyPods() >= max(min(starting, replicas), 1), scaling.Active
+	if replicas == 0 {
+		phase = scaling.Activating
+	}
+	reportScale(pa, sks, phase, started, hpa.Status.DesiredReplicas, hpa.Status.CurrentReplicas)
+	c.reportGrant(pa, grant, true)
 	return nil
+}
+
+func (c *Controller) scaleForHPA(ctx context.Context, t revisionSnapshot, replicas int32, why string, grant pool.Grant) error {
+	scaled, err := c.scaler.scale(ctx, t, replicas, victimsFirst(nil, t.pods, grant))
+	if scaled {
+		c.announce(t.pa, t.replicas(), replicas, why)
+	} else {
+		c.loop.EnqueueAfter(loop.KeyOf(t.pa), rankingWait)
+	}
+	return err
+}
+
+// demandOfHPA asks for one pod more while the HPA is held back by the grant. It does not
+// say how many it would take.
+func (c *Controller) demandOfHPA(t revisionSnapshot) allocator.Demand {
+	policy, wanted := t.how.Policy, t.replicas()
+	if wanted == 0 {
+		wanted = policy.StartingScale()
+	}
+	if hpa, err := c.hpas.HorizontalPodAutoscalers(t.pa.Namespace).Get(t.pa.Name); err == nil && slices.ContainsFunc(hpa.Status.Conditions, atMaxReplicas) {
+		wanted = max(wanted, hpa.Status.DesiredReplicas+1)
+	}
+	// No activator would hold its requests, so its last pod is as good as min-scale, and is never taken.
+	least := policy.Capped(max(policy.Min, 1))
+	wanted = policy.Capped(max(wanted, least))
+	return allocator.Demand{Wanted: wanted, Needed: wanted, Min: least, Max: wanted, Partial: t.readyPods() == 1}
+}
+
+func atMaxReplicas(c autoscalingv2.HorizontalPodAutoscalerCondition) bool {
+	return c.Type == autoscalingv2.ScalingLimited && c.Status == corev1.ConditionTrue && c.Reason == "TooManyReplicas"
 }
 
 // removeHPA deletes the one that an earlier class has left, if it is ours:

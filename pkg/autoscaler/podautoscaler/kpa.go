@@ -19,6 +19,7 @@ import (
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	"github.com/ebb-serving/ebb/pkg/autoscaler/engine"
+	"github.com/ebb-serving/ebb/pkg/autoscaler/pool"
 	"github.com/ebb-serving/ebb/pkg/autoscaler/scaling"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
 	"github.com/ebb-serving/ebb/pkg/kube/loop"
@@ -44,8 +45,16 @@ func (c *Controller) reconcileKPA(ctx context.Context, t revisionSnapshot) error
 		return controller.NewRequeueAfter(promotionWait)
 	}
 
+	grant, err := c.grantOf(t)
+	if err != nil {
+		return err
+	}
+
 	handover := handoverOf(pa, sks, now)
 	step := scaling.Apply(policy, result.Decision, result.Input, handover, now)
+	if t.pool != "" {
+		step, result.Busyness = withGrant(step, grant, result, handover), victimsFirst(result.Busyness, t.pods, grant)
+	}
 	if step.Probe {
 		handover.Probed = c.prober.passed(ctx, sks)
 	}
@@ -54,24 +63,27 @@ func (c *Controller) reconcileKPA(ctx context.Context, t revisionSnapshot) error
 	}
 
 	upgrade, unhindered := upgraderecord.Read(t.deployment.Annotations), step.Replicas
-	step.Replicas = upgrade.Allow(step.Replicas, replicas, !handover.ActivatorSince.IsZero())
+	step.Replicas = upgrade.Allow(step.Replicas, replicas, handover.Proxied())
 	step.Proxy = step.Proxy || upgrade.Active() || takenOver(t.deployment)
 
 	scaled := step.Replicas == replicas
 	if !scaled {
-		var err error
 		scaled, err = c.scaler.scale(ctx, t, step.Replicas, result.Busyness)
 		if err != nil {
 			return err
 		}
 		if scaled {
-			c.announce(pa, replicas, step.Replicas, because(policy, result.Decision, step, unhindered))
+			c.announce(pa, replicas, step.Replicas, because(t, result.Decision, step, unhindered, grant))
 		} else {
 			c.loop.EnqueueAfter(key, rankingWait)
 		}
 	}
 	c.wakes.follow(key, replicas, step.Replicas, t.pods, now)
-	sks, err := c.ensureService(ctx, makeService(t, step.Proxy, step.Desired))
+	expected := step.Desired
+	if t.pool != "" {
+		expected = step.Replicas
+	}
+	sks, err = c.ensureService(ctx, makeService(t, step.Proxy, expected))
 	if err != nil {
 		return err
 	}
@@ -82,6 +94,7 @@ func (c *Controller) reconcileKPA(ctx context.Context, t revisionSnapshot) error
 	}
 	recordTimings(&pa.Status, result.Decision, desired, result.Input.Ready)
 	reportScale(pa, sks, step.Phase, step.Started, desired, result.Input.Ready)
+	c.reportGrant(pa, grant, result.Synced)
 	if !step.Recheck.IsZero() {
 		c.loop.EnqueueAfter(key, step.Recheck.Sub(now))
 	}
@@ -91,7 +104,7 @@ func (c *Controller) reconcileKPA(ctx context.Context, t revisionSnapshot) error
 	if result.Input.Stage.Max > 0 || result.Input.Load.Seen { // One that was rolled back keeps its stage for good.
 		c.loop.EnqueueAfter(key, usageInterval)
 	}
-	return c.reportStage(ctx, t, result, !handoverOf(pa, sks, now).ActivatorSince.IsZero())
+	return c.reportStage(ctx, t, result, handoverOf(pa, sks, now).Proxied())
 }
 
 // takenOver tells a Deployment that Knative wrote. Its sidecar does not exit while
@@ -110,30 +123,35 @@ func (c *Controller) serviceOf(pa *v1alpha1.PodAutoscaler) *netv1alpha1.Serverle
 	return &netv1alpha1.ServerlessService{}
 }
 
-// prime opens the load streams of a bucket's revisions that have pods, ahead of
+// primeAll opens the load streams of a bucket's revisions that have pods, ahead of
 // their place in the resync queue. It makes no API call.
-func (c *Controller) prime(bucket reconciler.Bucket) {
+func (c *Controller) primeAll(bucket reconciler.Bucket) {
 	all, _ := c.autoscalers.List(labels.Everything())
 	for _, pa := range all {
-		key := loop.KeyOf(pa)
-		if !bucket.Has(key) || len(c.podsOf(podsKey(pa))) == 0 {
+		if !bucket.Has(loop.KeyOf(pa)) || len(c.podsOf(podsKey(pa))) == 0 {
 			continue
 		}
 		if t, found := c.snapshot(pa); found && t.how.Class == autoscaling.KPA {
-			c.engine.Prime(key, subjectOf(t, t.replicas(), c.serviceOf(pa)))
-			// If it has changed meanwhile, its reconcile may have come too early to undo that.
-			if now, _ := c.autoscalers.PodAutoscalers(pa.Namespace).Get(pa.Name); now != pa {
-				c.loop.Enqueue(key)
-			}
+			c.prime(t)
 		}
+	}
+}
+
+func (c *Controller) prime(t revisionSnapshot) {
+	key := loop.KeyOf(t.pa)
+	c.engine.Prime(key, subjectOf(t, t.replicas(), c.serviceOf(t.pa)))
+	// If it has changed meanwhile, its reconcile may have come too early to undo that.
+	if now, _ := c.autoscalers.PodAutoscalers(key.Namespace).Get(key.Name); now != t.pa {
+		c.loop.Enqueue(key)
 	}
 }
 
 func subjectOf(t revisionSnapshot, replicas int32, sks *netv1alpha1.ServerlessService) engine.Subject {
 	subject := engine.Subject{
 		UID: t.pa.UID, Policy: t.how.Policy, Pods: map[types.UID]engine.Endpoint{},
-		RevisionUID: types.UID(podsKey(t.pa).Name), NotifyOnSync: !t.cfg.Autoscaler.PreserveScaleOnRestart || t.stage != nil,
-		Replicas: replicas, Ready: t.readyPods(), Stage: t.bounds(),
+		RevisionUID: types.UID(podsKey(t.pa).Name), NotifyOnSync: !t.cfg.Autoscaler.PreserveScaleOnRestart || t.stage != nil || t.pool != "",
+		NotifyOnQueue: t.pool != "",
+		Replicas:      replicas, Ready: t.readyPods(), Stage: t.bounds(),
 		Unrouted: t.pa.Spec.Reachability == v1alpha1.Unreachable, Initialized: t.pa.IsInitialized(),
 	}
 	// A pod takes requests before the kubelet calls it ready, and finishes them
@@ -165,7 +183,10 @@ func subjectOf(t revisionSnapshot, replicas int32, sks *netv1alpha1.ServerlessSe
 func handoverOf(pa *v1alpha1.PodAutoscaler, sks *netv1alpha1.ServerlessService, now time.Time) scaling.Handover {
 	h := scaling.Handover{Phase: scaling.Activating, Since: now}
 	if active := pa.Status.GetCondition(v1alpha1.ConditionActive); active != nil {
-		h.Phase, h.Since = phaseOf(active), active.LastTransitionTime.Inner.Time
+		h.Phase = phaseOf(active)
+		if active.Reason != v1alpha1.ReasonAwaitingGrant { // Time in a pool's queue counts against no deadline.
+			h.Since = active.LastTransitionTime.Inner.Time
+		}
 	}
 	populated := sks.Status.GetCondition(netv1alpha1.ActivatorEndpointsPopulated)
 	if populated.IsTrue() && sks.Spec.Mode == netv1alpha1.SKSOperationModeProxy && sks.Status.ObservedGeneration == sks.Generation {
@@ -174,12 +195,14 @@ func handoverOf(pa *v1alpha1.PodAutoscaler, sks *netv1alpha1.ServerlessService, 
 	return h
 }
 
-func because(p scaling.Policy, d scaling.Decision, step scaling.Step, unhindered int32) string {
-	switch {
-	case step.Replicas < unhindered:
+func because(t revisionSnapshot, d scaling.Decision, step scaling.Step, unhindered int32, grant pool.Grant) string {
+	switch p, upgrade := t.how.Policy, upgraderecord.Read(t.deployment.Annotations); {
+	case step.Replicas < unhindered, upgrade.Capped && step.Replicas == upgrade.Cap && step.Replicas < t.replicas():
 		return "its sidecar is being upgraded, and the new pods need the capacity"
 	case step.Phase == scaling.TimedOut:
 		return "no pod was ready within the progress deadline of " + p.ProgressDeadline.String()
+	case grant.Because != "":
+		return grant.Because
 	case step.Replicas > d.Pods:
 		return "the revision has no load, and keeps a pod until it has been active for " + p.StableWindow.String()
 	default:

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	autoscalinglisters "k8s.io/client-go/listers/autoscaling/v2"
 	"k8s.io/utils/ptr"
 	netlisters "knative.dev/networking/pkg/client/listers/networking/v1alpha1"
+	"knative.dev/pkg/controller"
 	"knative.dev/pkg/reconciler"
 
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling"
@@ -20,6 +22,7 @@ import (
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/autoscaler/engine"
+	"github.com/ebb-serving/ebb/pkg/autoscaler/pool"
 	generated "github.com/ebb-serving/ebb/pkg/client/injection/reconciler/autoscaling/v1alpha1/podautoscaler"
 	listers "github.com/ebb-serving/ebb/pkg/client/listers/autoscaling/v1alpha1"
 	servinglisters "github.com/ebb-serving/ebb/pkg/client/listers/serving/v1"
@@ -37,6 +40,7 @@ import (
 type Controller struct {
 	daemon *daemon.Daemon
 	engine *engine.Engine
+	pools  *pool.Pools
 	group  *loop.Group
 	loop   *loop.Loop
 
@@ -73,8 +77,9 @@ func New(d *daemon.Daemon, layout *buckets.Layout) *Controller {
 		generated.NewReconciler(context.Background(), d.Logger, d.Ebb, autoscalers.Lister(), d.Recorder,
 			kindReconciler{c}, status.SkipGenerated),
 		autoscalers.Informer())
+	c.pools = pool.New(d, c.group, layout, members{c})
 	c.engine = engine.NewEngine(engine.Options{
-		Layout: layout, Dial: engine.DialTCP, PeerKey: d.PeerKey, Changed: c.loop.Enqueue, Logger: d.Logger,
+		Layout: c.pools, Dial: engine.DialTCP, PeerKey: d.PeerKey, Changed: c.loop.Enqueue, Logger: d.Logger,
 	})
 	c.prober = newProber(d.Kube, d.Logger, c.loop.Enqueue)
 
@@ -83,6 +88,11 @@ func New(d *daemon.Daemon, layout *buckets.Layout) *Controller {
 	loop.Watch(c.loop, hpas.Informer(), loop.Self)
 	loop.Watch(c.loop, deployments.Informer(), loop.Label(serving.RevisionLabel))
 	loop.Watch(c.loop, pods, loop.Label(serving.RevisionLabel))
+	// Every ordinal follows who is in which pool, since that decides who owns a revision.
+	daemon.OnChange(autoscalers.Informer(), func(pa *v1alpha1.PodAutoscaler) { c.pools.Place(loop.KeyOf(pa)) })
+	daemon.OnChange(deployments.Informer(), func(d *appsv1.Deployment) {
+		c.pools.Place(loop.Key{Namespace: d.Namespace, Name: d.Labels[serving.RevisionLabel]})
+	})
 	endpoints.OfActivators(d).Follow(c.setActivators)
 	d.Settings.OnChange(c.loop.Resync, settings.AutoscalerMap, settings.DeploymentMap)
 	d.Metrics.Add(c.collect)
@@ -104,6 +114,9 @@ func (c *Controller) setActivators(all []endpoints.Endpoint) {
 	c.engine.SetActivators(activators)
 }
 
+// Start must come after the informers have synced, and before the first promotion.
+func (c *Controller) Start() { c.pools.Start() }
+
 // Run works until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	done := make(chan struct{})
@@ -115,16 +128,28 @@ func (c *Controller) Run(ctx context.Context) {
 // Promote implements reconciler.LeaderAware. The loop comes first, to be there
 // for the engine's first report. A reconcile that beats the engine is retried.
 func (c *Controller) Promote(bucket reconciler.Bucket, _ func(reconciler.Bucket, loop.Key)) error {
-	defer c.prime(bucket)
-	return errors.Join(c.group.Promote(bucket, nil), c.engine.Promote(bucket, nil))
+	pooled := c.pools.WithMembers(bucket)
+	c.pools.Forget(pooled.Has)
+	defer c.primeAll(pooled)
+	return errors.Join(c.group.Promote(pooled, nil), c.engine.Promote(bucket, nil))
 }
 
 // Demote implements reconciler.LeaderAware.
 func (c *Controller) Demote(bucket reconciler.Bucket) {
-	c.group.Demote(bucket)
+	pooled := c.pools.WithMembers(bucket)
+	c.group.Demote(pooled)
 	c.engine.Demote(bucket)
-	c.scaler.forget(bucket.Has)
-	c.wakes.forget(bucket.Has)
+	c.pools.Forget(pooled.Has)
+	c.scaler.forget(pooled.Has)
+	c.wakes.forget(pooled.Has)
+}
+
+// forget drops all that is remembered of a revision.
+func (c *Controller) forget(key loop.Key) {
+	c.engine.Forget(key)
+	gone := func(other loop.Key) bool { return other == key }
+	c.scaler.forget(gone)
+	c.wakes.forget(gone)
 }
 
 // kindReconciler is what the generated reconciler sees, which refuses anything
@@ -132,10 +157,7 @@ func (c *Controller) Demote(bucket reconciler.Bucket) {
 type kindReconciler struct{ c *Controller }
 
 func (k kindReconciler) ObserveDeletion(_ context.Context, key loop.Key) error {
-	k.c.engine.Forget(key)
-	gone := func(other loop.Key) bool { return other == key }
-	k.c.scaler.forget(gone)
-	k.c.wakes.forget(gone)
+	k.c.forget(key)
 	return nil
 }
 
@@ -155,10 +177,16 @@ func (k kindReconciler) ReconcileKind(ctx context.Context, pa *v1alpha1.PodAutos
 		return nil // Its arrival brings the next reconcile.
 	}
 
+	// This comes after the snapshot, so that a Deployment that is in it has been placed.
+	var placed bool
+	t.pool, placed = c.pools.Place(loop.KeyOf(pa))
+	if !placed {
+		return nil // The pools bring the next reconcile.
+	}
+
 	var err error
 	before := pa.Status.DeepCopy()
-	// A revision that nothing routes to gives up its pods whatever its class.
-	if t.how.Class == autoscaling.HPA && pa.Spec.Reachability != v1alpha1.Unreachable {
+	if t.scaledByHPA() {
 		err = c.reconcileHPA(ctx, t)
 	} else {
 		err = c.reconcileKPA(ctx, t)
@@ -179,19 +207,40 @@ type revisionSnapshot struct {
 	deployment *appsv1.Deployment
 	pods       []*corev1.Pod
 	stage      *v1.StagePodAutoscaler // nil outside a rollout
+	pool       string                 // empty outside a pool
 }
 
 // snapshot reports whether the cache has the revision's Deployment, and its
 // StagePodAutoscaler if it must have one.
 func (c *Controller) snapshot(pa *v1alpha1.PodAutoscaler) (t revisionSnapshot, found bool) {
-	t = revisionSnapshot{pa: pa, cfg: c.daemon.Settings.Load(), pods: c.podsOf(podsKey(pa))}
+	t = revisionSnapshot{pa: pa, cfg: c.daemon.Settings.Load(), pods: c.podsOf(podsKey(pa)), pool: c.pools.PoolOf(loop.KeyOf(pa))}
 	t.how, _ = t.cfg.Scaling(pa.Annotations, pa.Spec.ContainerConcurrency)
-	t.deployment, _ = c.deployments.In(pa.Namespace).Get(pa.Spec.ScaleTargetRef.Name)
-	t.stage = c.stageOf(pa)
+	t.deployment, t.stage = c.deploymentOf(pa), c.stageOf(pa)
 	if t.stage == nil && pa.Annotations[serving.StagedAnnotation] != "" {
 		return t, false
 	}
-	return t, t.deployment != nil && t.deployment.Labels[serving.RevisionUIDLabel] == podsKey(pa).Name
+	return t, t.deployment != nil
+}
+
+// deploymentOf ignores a Deployment that was made for an earlier Revision of the name.
+func (c *Controller) deploymentOf(pa *v1alpha1.PodAutoscaler) *appsv1.Deployment {
+	d, err := c.deployments.In(pa.Namespace).Get(pa.Spec.ScaleTargetRef.Name)
+	if err != nil || d.Labels[serving.RevisionUIDLabel] != podsKey(pa).Name {
+		return nil
+	}
+	return d
+}
+
+// grantOf returns the zero Grant for a revision outside a pool.
+func (c *Controller) grantOf(t revisionSnapshot) (pool.Grant, error) {
+	if t.pool == "" {
+		return pool.Grant{}, nil
+	}
+	grant, allocated := c.pools.Ask(loop.KeyOf(t.pa))
+	if !allocated {
+		return pool.Grant{}, controller.NewRequeueAfter(time.Second)
+	}
+	return grant, nil
 }
 
 func podsKey(pa *v1alpha1.PodAutoscaler) loop.Key {

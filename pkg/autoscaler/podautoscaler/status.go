@@ -80,5 +80,6 @@ func reportOutcome(pa *v1alpha1.PodAutoscaler, before *v1alpha1.PodAutoscalerSta
 func isStarting(pa *v1alpha1.PodAutoscaler) bool {
 	active := pa.Status.GetCondition(v1alpha1.ConditionActive)
 	failed := active.IsFalse() && active.Reason != v1alpha1.ReasonNoTraffic
-	return !pa.IsInitialized() && !failed && pa.Spec.Reachability != v1alpha1.Unreachable
+	waits := pa.Status.GetCondition(v1alpha1.ConditionCapacityGranted).IsFalse()
+	return !pa.IsInitialized() && !failed && !waits && pa.Spec.Reachability != v1alpha1.Unreachable
 }

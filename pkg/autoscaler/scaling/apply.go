@@ -36,6 +36,9 @@ type Handover struct {
 	Probed bool
 }
 
+// Proxied reports that an activator would hold the requests if there were no pod.
+func (h Handover) Proxied() bool { return !h.ActivatorSince.IsZero() }
+
 // A Step is what to do now.
 type Step struct {
 	// Replicas is the Deployment's scale. It lags Desired on the way to zero.

@@ -22,6 +22,7 @@ import (
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	generated "github.com/ebb-serving/ebb/pkg/client/injection/reconciler/serving/v1/revision"
 	autoscalinglisters "github.com/ebb-serving/ebb/pkg/client/listers/autoscaling/v1alpha1"
+	poollisters "github.com/ebb-serving/ebb/pkg/client/listers/pool/v1alpha1"
 	listers "github.com/ebb-serving/ebb/pkg/client/listers/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/digest"
@@ -45,6 +46,7 @@ type revisionReconciler struct {
 	orchestrators        listers.RolloutOrchestratorLister
 	deployments          *mutation.Cache[*appsv1.Deployment]
 	autoscalers          autoscalinglisters.PodAutoscalerLister
+	pools                poollisters.CapacityPoolLister
 	podsOf               loop.Index[*corev1.Pod]
 	quotasIn             loop.Index[*corev1.ResourceQuota]
 	revisionsOf, holders loop.Index[*v1.Revision]
@@ -76,6 +78,7 @@ func add(d *daemon.Daemon, g *loop.Group, lookup digest.Lookup) {
 		revisionsOf:        loop.IndexByLabel[*v1.Revision](kinds.Revisions().Informer(), serving.ConfigurationLabel),
 		holders:            indexHolders(kinds.Revisions().Informer()),
 		serverlessServices: serverlessServices.Lister(),
+		pools:              d.Informers.Ebb.Pool().V1alpha1().CapacityPools().Lister(),
 		podsOf:             loop.IndexByLabel[*corev1.Pod](pods, serving.RevisionUIDLabel),
 		quotasIn:           loop.NewIndex(quotas, "namespaces", func(q *corev1.ResourceQuota) []loop.Key { return []loop.Key{namespaceKey(q.Namespace)} }),
 	}
@@ -179,8 +182,8 @@ func (r *revisionReconciler) ensureDeployment(ctx context.Context, rev *v1.Revis
 	}
 	// This is no part of the hash: a setting that the revision overrides must not replace its pods.
 	want.Spec.Template.Annotations[workload.SidecarAnnotation] = r.upgrades.sidecarOf(cfg)
-	if role.bounded || role.passedOver {
-		want.Spec.Replicas = new(int32(0)) // The autoscaler raises it to the stage's count.
+	if role.bounded || role.passedOver || mayNeedGrant(r.pools, scaling.Class, &rev.Spec.PodSpec) {
+		want.Spec.Replicas = new(int32(0)) // The autoscaler raises it to the stage's count, or to the pool's grant.
 	}
 	have, err = child.Ensure(ctx, r.deployments.In(rev.Namespace), r.Kube.AppsV1().Deployments(rev.Namespace), want, func(*appsv1.Deployment) {})
 	return have, want, err

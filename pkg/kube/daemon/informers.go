@@ -15,6 +15,7 @@ import (
 
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	"github.com/ebb-serving/ebb/pkg/client/informers/externalversions"
+	"github.com/ebb-serving/ebb/pkg/kube/podneeds"
 )
 
 // Informers are a component's caches. Only the kinds that it asks a factory for
@@ -87,7 +88,7 @@ func (i *Informers) Sync(ctx context.Context) error {
 }
 
 // slim drops what no component reads. A cached Pod or Deployment therefore has
-// no pod spec, and must never be sent back as it is.
+// no whole pod spec, and must never be sent back as it is.
 func slim(obj any) (any, error) {
 	if o, ok := obj.(metav1.Object); ok {
 		o.SetManagedFields(nil)
@@ -96,7 +97,7 @@ func slim(obj any) (any, error) {
 	case *corev1.Pod:
 		o.Spec = corev1.PodSpec{NodeName: o.Spec.NodeName}
 	case *appsv1.Deployment:
-		o.Spec.Template.Spec = corev1.PodSpec{}
+		o.Spec.Template.Spec = podneeds.Reduce(&o.Spec.Template.Spec)
 	}
 	return obj, nil
 }

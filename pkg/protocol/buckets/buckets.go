@@ -48,6 +48,9 @@ func LayoutOf(n int) *Layout {
 	return l
 }
 
+// All returns the Bucket that has every revision.
+func All() Bucket { return LayoutOf(1).Bucket(0) }
+
 // Len returns the number of buckets.
 func (l *Layout) Len() int { return len(l.names) }
 

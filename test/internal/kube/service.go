@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"knative.dev/pkg/apis"
 
@@ -55,8 +56,7 @@ func (n *Namespace) NewService(name string, edits ...Edit) *servingv1.Service {
 // Deploy creates a Service of the sample application, and returns it when it is Ready.
 func (n *Namespace) Deploy(name string, edits ...Edit) *servingv1.Service {
 	n.t.Helper()
-	_, err := n.cluster.Serving.ServingV1().Services(n.Name).Create(n.t.Context(), n.NewService(name, edits...), metav1.CreateOptions{})
-	n.must(err)
+	n.Create(name, edits...)
 	return n.WaitReady(name)
 }
 
@@ -130,4 +130,12 @@ func serviceReady(service *servingv1.Service) error {
 		return fmt.Errorf("it has Ready=%s, %s: %s", ready.Status, ready.Reason, ready.Message)
 	}
 	return nil
+}
+
+// AnnotateRevision sets an annotation of a Revision.
+func (n *Namespace) AnnotateRevision(name, key, value string) {
+	n.t.Helper()
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, key, value)
+	_, err := n.cluster.Serving.ServingV1().Revisions(n.Name).Patch(n.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
+	n.must(err)
 }

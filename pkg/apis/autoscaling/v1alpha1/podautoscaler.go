@@ -115,8 +115,8 @@ const (
 )
 
 // ConditionCapacityGranted is False while the Revision wants more pods than its
-// CapacityPool grants it, and absent otherwise. Ready does not depend on it. Its
-// message names no other namespace's Service.
+// CapacityPool grants it, True otherwise, and absent outside a pool. Ready does not
+// depend on it. Its message names no other namespace's Service.
 const ConditionCapacityGranted apis.ConditionType = "CapacityGranted"
 
 // Reasons of ConditionCapacityGranted.

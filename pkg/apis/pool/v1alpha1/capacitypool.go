@@ -70,7 +70,7 @@ type CapacityPoolSpec struct {
 	Capacity *int32 `json:"capacity,omitempty"`
 	// NodeSelector narrows the pool to the nodes that have these labels.
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
-	// KeepWarm is how long a member's last pod stays after its last request, unless
+	// KeepWarm is how long a pod stays after its revision has stopped needing it, unless
 	// its room is needed. The default is 1h.
 	KeepWarm Duration `json:"keepWarm,omitempty"`
 	// MinResidency is how long a pod that has just started is not taken away. The
