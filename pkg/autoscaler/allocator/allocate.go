@@ -39,9 +39,22 @@ func Allocate(s Snapshot) Allocation {
 }
 
 // asks returns the strongest claim that the member has to one more pod, or none.
+// One whose pods are refused only tries again with room that nobody else asks for.
 func (m *member) asks() Claim {
+	kind := m.entitlement()
 	switch {
-	case m.refused || m.have >= m.Wanted:
+	case m.refused:
+		return ""
+	case kind != "" && m.blocked():
+		return ClaimSpare
+	default:
+		return kind
+	}
+}
+
+func (m *member) entitlement() Claim {
+	switch {
+	case m.have >= m.Wanted:
 		return ""
 	case m.have < m.Min:
 		return ClaimMinScale
@@ -58,7 +71,15 @@ func (m *member) asks() Claim {
 	}
 }
 
-func (m *member) withinGuarantee() bool { return m.ns.used+m.Devices <= m.ns.Guarantee }
+func (m *member) withinGuarantee() bool {
+	return m.ns.used+m.Devices <= m.ns.Guarantee && !m.blocked()
+}
+
+// servedWithGuarantees also holds for min-scale or a turn that is too large for the rest of a
+// guarantee, since its neighbours would otherwise take each device that it frees.
+func (m *member) servedWithGuarantees(kind Claim) bool {
+	return m.withinGuarantee() || m.ns.used < m.ns.Guarantee && (kind == ClaimMinScale || kind == ClaimTurn)
+}
 
 func (l *ledger) overdue(m *member) bool { return l.now.Sub(m.next.waitingSince) >= l.MaxWait }
 
@@ -161,19 +182,18 @@ func (l *ledger) serveTurns(guaranteed bool) {
 	})
 	for _, m := range due {
 		firstStart := m.asks() == ClaimFirstStart
-		// A turn that is too large for the rest of a guarantee must not lose its room to the neighbours.
-		if guaranteed && m.ns.used >= m.ns.Guarantee || firstStart && starting {
+		if guaranteed && !m.servedWithGuarantees(ClaimTurn) || firstStart && starting {
 			continue
 		}
 		served := l.serve(claim{member: m, kind: ClaimTurn, guaranteed: m.withinGuarantee()})
-		starting = starting || served && firstStart
+		starting = starting || served && firstStart && m.wait.Reason != WaitNewNode
 	}
 }
 
 // serveFairly serves the claims of one kind a pod at a time, each time in the namespace that
 // has least for its weight.
 func (l *ledger) serveFairly(kind Claim, guaranteed bool) {
-	asks := func(m *member) bool { return m.asks() == kind && (!guaranteed || m.withinGuarantee()) }
+	asks := func(m *member) bool { return m.asks() == kind && (!guaranteed || m.servedWithGuarantees(kind)) }
 	var lines [][]*member // one for each namespace
 	for _, m := range l.members {
 		switch last := len(lines) - 1; {
@@ -191,7 +211,7 @@ func (l *ledger) serveFairly(kind Claim, guaranteed bool) {
 	for len(lines) > 0 {
 		line, m := lines[0], lines[0][0]
 		if asks(m) {
-			l.serve(claim{member: m, kind: kind, guaranteed: guaranteed})
+			l.serve(claim{member: m, kind: kind, guaranteed: guaranteed && m.withinGuarantee()})
 		}
 		if asks(m) {
 			sink(line, compareNeighbours)
@@ -247,7 +267,7 @@ func (l *ledger) serveSurges() {
 
 func (l *ledger) serveOutsiders(outsiders []Outsider) {
 	for _, o := range slices.SortedFunc(slices.Values(outsiders), func(a, b Outsider) int { return compareKeys(a.Key, b.Key) }) {
-		m := &member{Member: &Member{Key: o.Key, Devices: o.Devices, Nodes: o.Nodes}, outsider: true, ns: &namespace{room: unbounded}, service: &service{}}
+		m := &member{Member: &Member{Key: o.Key, Nodes: o.Nodes}, Devices: o.Devices, outsider: true, ns: &namespace{room: unbounded}, service: &service{}}
 		l.serve(claim{member: m, kind: ClaimOutsider})
 	}
 }

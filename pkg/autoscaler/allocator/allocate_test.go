@@ -2,6 +2,7 @@ package allocator
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -164,6 +165,7 @@ func TestOrderOfService(t *testing.T) {
 
 func TestVictims(t *testing.T) {
 	w := model("w").waiting(1, 1)
+	refused := model("w", "pending").waiting(1, 1).with(func(m *Member) { m.Blocked = true })
 	checkRules(t, []rule{
 		{"the least called goes", pool(two, model("a", "idle").called(9), model("b", "idle"), w), "a=1 b=0-b0 w=0(Draining b) b0>w:FirstPod"},
 		{"unless its priority is higher", pool(two, model("a", "idle").called(9), model("b", "idle").priority(1), w), "a=0-a0 b=1 w=0(Draining a) a0>w:FirstPod"},
@@ -198,7 +200,10 @@ func TestVictims(t *testing.T) {
 			pool([]int32{3}, model("a", "idle"), model("b", "idle").size(2).called(9), w.size(2)), "a=1 b=0-b0 w=0(Draining b) b0>w:FirstPod",
 		},
 		{"none goes from a node that the waiter cannot use", pool([]int32{1, 1}, model("a", "idle"), model("b", "busy@n1"), w.on("n1")), "a=1 b=1 w=0(Busy b)"},
-		{"none goes for a pod that is refused", pool(one, model("a", "idle"), w.with(func(m *Member) { m.Blocked = true })), "a=1 w=0(Blocked)"},
+		{"none goes for a pod that is refused", pool(one, model("a", "idle"), refused), "a=1 w=0(Blocked)"},
+		{"nor just after that", pool(one, model("a", "idle"), refused).after(time.Second).then(model("a", "idle"), w), "a=1 w=0(Blocked)"},
+		{"such a pod tries again in free room", pool(one, refused), "w=1(Blocked)"},
+		{"which it leaves to any other", pool(one, refused, model("z").firstStart()), "w=0(Blocked) z=1"},
 		{"none goes for a pod that no node holds", pool([]int32{1, 1}, model("a", "idle"), w.size(2)), "a=1 w=0(TooLarge)"},
 		{"or that may run on none", pool(one, model("a", "idle"), w.on("gone")), "a=1 w=0(NoNode)"},
 	})
@@ -279,4 +284,44 @@ func TestReplacements(t *testing.T) {
 			"a=1(Draining b) b=0-b0 b0>a:FirstStart",
 		},
 	})
+}
+
+// First starts follow one another at once, as MinResidency protects only pods that have been called.
+func TestSixModelsStartOnTwoDevices(t *testing.T) {
+	w := &world{rng: rand.New(rand.NewPCG(1, 0)), nodes: []Node{{Name: "n0", Devices: 2}}, policy: pool(nil).Policy}
+	w.policy.MinResidency = time.Hour
+	for _, name := range strings.Fields("a b c d e f") {
+		w.apps = append(w.apps, &app{Member: Member{Key: Key{"ns", name}, Devices: 1}})
+	}
+	// Each of three rounds takes a start, a scale write that may be late, and an exit.
+	for range 3 * (slowest + 2) {
+		w.apply(Allocate(w.snapshot()).Grants)
+	}
+	var warm int32
+	for i, g := range Allocate(w.snapshot()).Grants {
+		warm += g.Warm
+		if !w.apps[i].proven {
+			t.Errorf("%v has not been ready", w.apps[i].Key)
+		}
+	}
+	if warm != 2 {
+		t.Errorf("%d pods are warm, want 2", warm)
+	}
+}
+
+func TestRecheckIsTheNextDeadline(t *testing.T) {
+	w := model("w").waiting(1, 1)
+	for name, tt := range map[string]struct {
+		in   Snapshot
+		want time.Time
+	}{
+		"none":         {pool(one, model("a", "busy")), time.Time{}},
+		"minResidency": {pool(one, model("a", "fresh"), w), epoch.Add(20 * time.Second)},
+		"maxWait":      {pool(one, model("a", "busy"), w).after(time.Second), epoch.Add(2 * time.Minute)},
+		"keepWarm":     {pool(one, model("a", "idle").warm()).after(30 * time.Minute), epoch.Add(time.Hour)},
+	} {
+		if got := Allocate(tt.in).Recheck; !got.Equal(tt.want) {
+			t.Errorf("%s: the recheck is at %v, want %v", name, got, tt.want)
+		}
+	}
 }

@@ -14,6 +14,8 @@ func (w *Wait) behind(key Key) bool {
 func (l *ledger) explainPromise(c claim, p plan, inTheWay bool) {
 	w := Wait{Reason: WaitDraining, Claim: c.reason(), Since: c.next.waitingSince}
 	switch {
+	case c.Blocked:
+		w.Reason, w.Claim = WaitBlocked, c.entitlement()
 	case p.node == nil:
 		w.Reason = WaitNewNode
 		l.recheckAt(w.Since.Add(l.MaxWait))
@@ -70,7 +72,7 @@ func (l *ledger) behindLeaving(c claim, w *Wait) {
 // explainRefusal records the wait of a claim for which no room is in sight.
 func (l *ledger) explainRefusal(c claim) {
 	// Nobody waits for a spare pod.
-	if c.wait.Reason != "" || c.kind == ClaimSpare || c.outsider {
+	if c.wait.Reason != "" || c.outsider || c.entitlement() == ClaimSpare {
 		return
 	}
 	w := Wait{Claim: c.reason(), Since: c.next.waitingSince}
@@ -78,7 +80,7 @@ func (l *ledger) explainRefusal(c claim) {
 	case l.tooLarge(c.member):
 		w.Reason = WaitTooLarge
 	case c.blocked():
-		w.Reason, w.Until = WaitBlocked, c.next.blockedUntil
+		w.Reason, w.Claim = WaitBlocked, c.entitlement()
 	case c.ns.room.by(later) < c.Devices:
 		l.behindHolders(c, c.ns.victims, &w)
 		w.Reason = c.ns.bound

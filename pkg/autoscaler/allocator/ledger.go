@@ -30,8 +30,9 @@ type ledger struct {
 	// headroom is the capacity that no node has.
 	headroom int32
 
-	// victims has every pod that stays, the first to be displaced first. idle is its beginning.
-	victims, idle []*pod
+	// victims has the pods that stay, the first to be displaced first. taken of them no longer do.
+	victims []*pod
+	taken   int
 	// guarded are the nodes that a turn or a guarantee has been promised.
 	guarded []*node
 	// queue has the first members that were promised room and wait for it.
@@ -79,6 +80,8 @@ type service struct {
 type member struct {
 	*Member
 	Demand
+	// Devices is a copy, which the search for victims reads without a further cache miss.
+	Devices  int32
 	index    int
 	ns       *namespace
 	service  *service
@@ -148,7 +151,7 @@ func newLedger(s Snapshot) *ledger {
 	members := make([]member, len(s.Members))
 	l.members = make([]*member, len(members))
 	for i := range members {
-		members[i] = member{Member: &s.Members[i], Demand: s.Members[i].bounded(), index: i}
+		members[i] = member{Member: &s.Members[i], Demand: s.Members[i].bounded(), Devices: max(s.Members[i].Devices, 1), index: i}
 		l.members[i] = &members[i]
 	}
 	slices.SortFunc(l.members, func(a, b *member) int { return compareKeys(a.Key, b.Key) })
@@ -197,6 +200,7 @@ func (l *ledger) recall(m *member) {
 		m.next.blockedUntil = l.now.Add(blockedBackoff)
 	case l.now.Before(m.Memory.blockedUntil):
 		m.next.blockedUntil = m.Memory.blockedUntil
+		l.recheckAt(m.next.blockedUntil)
 	}
 }
 
@@ -321,6 +325,9 @@ func (l *ledger) trim(m *member) {
 	m.add(keep)
 
 	m.next.placed, m.next.waitingSince = keep, l.now
+	if keep > m.Memory.placed && !m.Blocked {
+		m.next.blockedUntil = time.Time{}
+	}
 	if keep == m.Memory.placed && !m.Memory.waitingSince.IsZero() {
 		m.next.waitingSince = m.Memory.waitingSince
 	}

@@ -182,44 +182,42 @@ func (m *moment) capacityHolds() string {
 	return ""
 }
 
-// wantedDevices is those of a namespace's pods that are wanted and stay.
-func (m *moment) wantedDevices(namespace string) (devices int32) {
-	for i, a := range m.apps {
+// wantedDevices is those of a namespace's pods that are wanted, given how many each revision has.
+func (m *moment) wantedDevices(namespace string, pods map[*app]int32) (devices int32) {
+	for _, a := range m.apps {
 		if a.Key.Namespace == namespace {
-			devices += min(a.count(Starting, Ready)-int32(len(m.out.Grants[i].Remove)), a.Wanted) * a.Devices
+			devices += min(pods[a], a.Wanted) * a.Devices
 		}
 	}
 	return devices
 }
 
-// promisedDevices is at least those that a namespace is about to get.
-func (m *moment) promisedDevices(namespace string) (devices int32) {
+// guaranteesHold replays the displacements. A victim's namespace may count on the pods that it is promised.
+func (m *moment) guaranteesHold() string {
+	if len(m.out.Displacements) == 0 {
+		return ""
+	}
+	has, expects := map[*app]int32{}, map[*app]int32{}
 	for i, a := range m.apps {
 		g := m.out.Grants[i]
-		pods := a.count(Starting, Ready) - int32(len(g.Remove))
+		has[a] = a.count(Starting, Ready) - int32(len(g.Remove))
+		expects[a] = g.Pods
 		displaces := slices.ContainsFunc(m.out.Displacements, func(d Displacement) bool { return d.For == a.Key })
 		if displaces || g.Wait.Reason == WaitDraining || g.Wait.Reason == WaitMinResidency {
-			g.Pods = a.Wanted
-		}
-		if a.Key.Namespace == namespace {
-			devices += max(0, g.Pods-pods) * a.Devices
+			expects[a] = a.Wanted
 		}
 	}
-	return devices
-}
-
-func (m *moment) guaranteesHold() string {
-	for _, d := range m.out.Displacements {
+	for _, d := range slices.Backward(m.out.Displacements) {
 		a, namespace := m.app(d.Member), d.Member.Namespace
-		left := m.out.Grants[slices.Index(m.apps, a)].Pods
 		foreign := d.For.Namespace != namespace
-		if left < a.Min && !(foreign && m.wantedDevices(d.For.Namespace) < m.policy.Shares[d.For.Namespace].Guarantee) {
+		if has[a] < a.Min && m.out.Grants[slices.Index(m.apps, a)].Pods < a.Min && !(foreign && d.Reason != ClaimOutsider && m.policy.Shares[d.For.Namespace].Guarantee > 0) {
 			return fmt.Sprintf("%v is below its min-scale", d.Member)
 		}
-		kept := m.wantedDevices(namespace) + m.promisedDevices(namespace)
-		if foreign && left < a.Wanted && kept < m.policy.Shares[namespace].Guarantee {
+		if kept := m.wantedDevices(namespace, expects); foreign && has[a] < a.Wanted && kept < m.policy.Shares[namespace].Guarantee {
 			return fmt.Sprintf("%s is left with %d devices", namespace, kept)
 		}
+		has[a]++
+		expects[a]++
 	}
 	return ""
 }
@@ -388,9 +386,10 @@ func (m *moment) waitsAreExplained() string {
 // rolloutsKeepTheirRoom looks at the first tick in which a new revision may have a pod. Only
 // the scheduler, which knows of no promise, can have given its room away.
 func (m *moment) rolloutsKeepTheirRoom() string {
-	plain := len(m.nodes) == 1 && m.capacity() <= m.nodes[0].Devices
+	plain := len(m.nodes) == 1 && m.capacity() <= m.nodes[0].Devices &&
+		!slices.ContainsFunc(m.apps, func(a *app) bool { return a.Replacing && a.disturbed })
 	for i, a := range m.apps {
-		if plain && a.predecessor != nil && a.Max > 0 && a.made == 0 && !a.disturbed && m.out.Grants[i].Pods == 0 {
+		if plain && a.predecessor != nil && a.Max > 0 && a.made == 0 && m.out.Grants[i].Pods == 0 {
 			return fmt.Sprintf("%v has lost the room of its old revision", a.Key)
 		}
 	}

@@ -41,18 +41,18 @@ func (l *ledger) serve(c claim) bool {
 		return l.settle(c, p, true)
 	}
 	// A busy pod may take minutes to end, so an idle one is displaced even if that room is coming.
-	if quick, found := l.search(c, l.idle, soon, false); found {
+	if quick, found := l.search(c, idlePod, soon, false); found {
 		return l.settle(c, quick, true)
 	}
 	if p.by == later {
 		return l.settle(c, p, true)
 	}
-	if idle, found := l.searchEventually(c, l.idle); found {
+	if idle, found := l.searchEventually(c, idlePod); found {
 		return l.settle(c, idle, true)
 	}
 	// A node that has not come within MaxWait may never do.
 	if l.outOfPatience(c) || !l.mayCallForNode(c) {
-		if busy, found := l.searchEventually(c, l.victims); found {
+		if busy, found := l.searchEventually(c, c.reach()); found {
 			return l.settle(c, busy, true)
 		}
 	}
@@ -97,13 +97,13 @@ func (l *ledger) mayCallForNode(c claim) bool {
 }
 
 // searchEventually prefers victims that can be displaced now to those that must be waited for.
-func (l *ledger) searchEventually(c claim, victims []*pod) (plan, bool) {
-	p, found := l.search(c, victims, later, true)
+func (l *ledger) searchEventually(c claim, dearest class) (plan, bool) {
+	p, found := l.search(c, dearest, later, true)
 	if !p.deferred {
 		return p, found
 	}
 	l.undo(p.victims)
-	if now, found := l.search(c, victims, later, false); found {
+	if now, found := l.search(c, dearest, later, false); found {
 		return now, true
 	}
 	for _, victim := range p.victims {
@@ -119,20 +119,20 @@ type search struct {
 	by      horizon
 	// patient lets it take pods that must be waited for.
 	patient bool
-	// idleOnly says that victims has no busy pod.
-	idleOnly bool
+	dearest class
 }
 
 func (s *search) mayTake(p *pod) bool {
-	return !p.taken && !(s.idleOnly && p.cost.class > idlePod) && (s.patient || !p.mustWait()) && s.claim.mayTake(p)
+	return !p.taken && p.cost.class <= s.dearest && (s.patient || !p.mustWait()) && s.claim.mayTake(p)
 }
 
 // search takes victims on the node whose dearest victim is cheapest.
-func (l *ledger) search(c claim, victims []*pod, by horizon, patient bool) (plan, bool) {
+func (l *ledger) search(c claim, dearest class, by horizon, patient bool) (plan, bool) {
+	victims := l.victimsUpTo(dearest)
 	if len(victims) == 0 {
 		return plan{}, false
 	}
-	s := &search{c, victims, by, patient, len(victims) == len(l.idle)}
+	s := &search{c, victims, by, patient, dearest}
 	if l.admits(c) > by {
 		p, found := l.clear(s, nil)
 		if !found {

@@ -17,6 +17,7 @@ func (l *ledger) settle(c claim, p plan, found bool) bool {
 			p.by = outOfSight
 		}
 	}
+	l.dropTaken(len(p.victims))
 
 	// Raising a scale would call off a removal that has yet to happen.
 	inTheWay := l.inTheWay(c, p.node)
@@ -30,7 +31,7 @@ func (l *ledger) settle(c claim, p plan, found bool) bool {
 	} else {
 		l.book(c, p, p.by)
 	}
-	hasRoom := granted && p.node != nil
+	hasRoom := granted && p.node != nil && !c.Blocked
 	if !hasRoom {
 		l.explainPromise(c, p, inTheWay)
 	}
@@ -40,7 +41,7 @@ func (l *ledger) settle(c claim, p plan, found bool) bool {
 	}
 
 	c.add(1)
-	c.promised = c.promised || !hasRoom
+	c.promised = c.promised || !hasRoom && !c.Blocked
 	c.unplaced = max(0, c.unplaced-1)
 	c.service.unclaimed = max(0, c.service.unclaimed-c.Devices)
 	if granted || stays {

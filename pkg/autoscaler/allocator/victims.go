@@ -72,9 +72,35 @@ func (l *ledger) rankVictims() {
 		if p.node != nil {
 			p.node.victims = append(p.node.victims, p)
 		}
-		if p.cost.class <= idlePod {
-			l.idle = l.victims[:i+1]
-		}
+	}
+}
+
+// victimsUpTo returns those of a class and of the cheaper ones.
+func (l *ledger) victimsUpTo(dearest class) []*pod {
+	end, _ := slices.BinarySearchFunc(l.victims, dearest+1, func(p *pod, c class) int { return cmp.Compare(p.cost.class, c) })
+	return l.victims[:end]
+}
+
+// dropTaken shortens the list of victims now and then, as every search reads it from the start.
+func (l *ledger) dropTaken(more int) {
+	const batch = 32
+	l.taken += more
+	if l.taken >= batch {
+		l.victims, l.taken = slices.DeleteFunc(l.victims, func(p *pod) bool { return p.taken }), 0
+	}
+}
+
+// reach is the dearest class of which the claim may take a pod.
+func (c claim) reach() class {
+	switch {
+	case c.guaranteed:
+		return minScalePod
+	case c.kind == ClaimMinScale, c.kind == ClaimTurn, c.kind == ClaimFirstPod:
+		return onlyPod
+	case c.kind == ClaimFurtherPod:
+		return furtherPod
+	default:
+		return surplusPod
 	}
 }
 
