@@ -4,7 +4,7 @@
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
 .PHONY: help demo cluster-up cluster-down install test test-unit test-race test-integration test-e2e \
-	test-restarts test-rollouts test-chaos test-release release record-release bench-autoscaler bench-flood benchmark deflake lint generate verify presubmit
+	test-restarts test-rollouts test-chaos test-release release record-release bench-autoscaler bench-flood bench-pool benchmark deflake lint generate verify presubmit
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-17s %s\n", $$1, $$2 }' Makefile
@@ -59,6 +59,9 @@ bench-autoscaler: ## Measure the autoscaler with 500 and 5,000 revisions at zero
 
 bench-flood: ## Flood one revision, and hold the activator's memory and a neighbour's p99 (2 minutes).
 	hack/test integration -run '^$$' -bench Flood -benchtime 1x $(ARGS)
+
+bench-pool: ## Replay many models' requests on a few made-up GPUs: ARGS='-models FILE -from TIME -until TIME'.
+	hack/benchmark -rounds 1 -rows models,displacement -out _artifacts/bench-pool $(ARGS)
 
 benchmark: ## Measure Ebb, or several systems side by side; see docs/reference/performance.md.
 	hack/benchmark $(ARGS)

@@ -89,7 +89,7 @@ func (d *driver) takeTurn(ctx context.Context, system *plan.System, round int) (
 	}
 	for i, row := range d.rows {
 		began := time.Now()
-		result, err := delegate(ctx, measure.Job{Row: row, System: *system, Sizes: d.sizes, Trace: d.trace, Last: i == len(d.rows)-1})
+		result, err := delegate(ctx, measure.Job{Row: row, System: *system, Sizes: d.sizes, Trace: d.trace, Models: d.models, Last: i == len(d.rows)-1})
 		if err != nil {
 			return err
 		}

@@ -17,7 +17,7 @@ func localSystem(ctx context.Context) (_ plan.System, restore func(context.Conte
 	if err != nil {
 		return plan.System{}, nil, err
 	}
-	system := plan.System{Name: "Ebb", Kubeconfig: cluster.Kubeconfig, Gateway: cluster.Gateway.Address, AuditLog: os.Getenv("EBB_AUDIT_LOG")}
+	system := plan.System{Name: "Ebb", Kubeconfig: cluster.Kubeconfig, Gateway: cluster.Gateway.Address, Pool: true, AuditLog: os.Getenv("EBB_AUDIT_LOG")}
 	// Somebody's own cluster has its nodes elsewhere, and gets a simulated one only if a plan says so.
 	if os.Getenv("EBB_KUBECONFIG") == "" {
 		system.Proc = ownProc

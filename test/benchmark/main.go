@@ -22,6 +22,7 @@ const maxRounds = 100
 
 type options struct {
 	plan, out, trace string
+	models           measure.ModelTrace
 	rounds           int
 	rows             []measure.Row
 	smoke, amend     bool
@@ -48,6 +49,9 @@ func parseFlags() options {
 	flag.StringVar(&o.plan, "plan", "", "the `file` that lists the systems (default: Ebb on the cluster of hack/cluster)")
 	flag.StringVar(&o.out, "out", "_artifacts/benchmark", "the `directory` for the report and its plots")
 	flag.StringVar(&o.trace, "trace", "", "the CSV `file` that the row \"trace\" replays")
+	flag.StringVar(&o.models.Path, "models", "", "the `file` that the row \"models\" replays, with a column for the Service")
+	flag.StringVar(&o.models.From, "from", "", "leave out its requests before this date, or this `time` since the first")
+	flag.StringVar(&o.models.Until, "until", "", "leave out its requests from this date on, or this `time` since the first")
 	flag.IntVar(&o.rounds, "rounds", 4, "how many turns each system gets")
 	flag.BoolVar(&o.smoke, "smoke", false, "use tiny sizes, which show only that each row works")
 	flag.BoolVar(&o.amend, "amend", false, "keep the other rows of the report that is already in -out")
@@ -85,6 +89,11 @@ func run(ctx context.Context, o options) (err error) {
 	if o.trace != "" { // A bad file should not be found an hour from now.
 		if _, err := (measure.Job{Trace: o.trace, Sizes: p.Sizes}).Schedule(); err != nil {
 			return fmt.Errorf("-trace: %w", err)
+		}
+	}
+	if o.models.Path != "" {
+		if _, err := o.models.Read(p.Sizes.ModelSpeed); err != nil {
+			return fmt.Errorf("-models: %w", err)
 		}
 	}
 	if o.plan == "" {

@@ -29,6 +29,14 @@ func procPath(j Job) string  { return unlessSet(j.System.Proc, "the system's pro
 func auditPath(j Job) string { return unlessSet(j.System.AuditLog, "the system's auditLog") }
 func kwokPath(j Job) string  { return unlessSet(j.System.Kwok, "the system's kwok") }
 func tracePath(j Job) string { return unlessSet(j.Trace, "-trace") }
+func modelPath(j Job) string { return unlessSet(j.Models.Path, "-models") }
+
+func poolAndAudit(j Job) string {
+	if !j.System.Pool {
+		return "the system's pool"
+	}
+	return auditPath(j)
+}
 
 type row struct {
 	name    Row
@@ -46,6 +54,8 @@ var rows = []row{
 	{"writes", (*bench).writes, auditPath},
 	{"step", (*bench).step, nil},
 	{"trace", (*bench).replay, tracePath},
+	{"models", (*bench).models, modelPath},
+	{"displacement", (*bench).displacement, poolAndAudit},
 	{"new-services", (*bench).newServices, kwokPath},
 	{"fleet", (*bench).fleet, procPath},
 }
@@ -65,7 +75,8 @@ type Job struct {
 	System plan.System
 	Sizes  plan.Sizes
 	// Trace is the path of the file that the row "trace" replays.
-	Trace string
+	Trace  string
+	Models ModelTrace
 	// Last says that it ends the system's turn.
 	Last bool
 }

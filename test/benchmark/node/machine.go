@@ -31,6 +31,15 @@ func (n *Node) BusyCores(period time.Duration) (float64, error) {
 	return (after - before) / time.Since(began).Seconds(), err
 }
 
+// LoadAverage returns how many processes could run, on average over about the last five minutes.
+func (n *Node) LoadAverage() (float64, error) {
+	load, err := n.fs.LoadAvg()
+	if err != nil {
+		return 0, fmt.Errorf("reading the load average: %w", err)
+	}
+	return load.Load5, nil
+}
+
 // CPUByProgram returns the CPU time of every process and of its ended children, by the program's name.
 func (n *Node) CPUByProgram() (map[string]time.Duration, error) {
 	const tick = 10 * time.Millisecond

@@ -30,9 +30,13 @@ type System struct {
 	IngressClass string `json:"ingressClass,omitempty"`
 	// Image is test/images/app. Without it, ko builds that and pushes it to KO_DOCKER_REPO.
 	Image string `json:"image,omitempty"`
+	// Scaling has annotations of autoscaling.knative.dev, without that prefix, for the row "models".
+	Scaling map[string]string `json:"scaling,omitempty"`
 
-	// A row that needs one of these three is skipped without it.
+	// A row that needs one of these four is skipped without it.
 
+	// Pool says that the system has the kind CapacityPool, and that the rows are to use one.
+	Pool bool `json:"pool,omitempty"`
 	// AuditLog is the API server's, with every write at level Metadata or above.
 	AuditLog string `json:"auditLog,omitempty"`
 	// Proc is the /proc of the cluster's only real node.

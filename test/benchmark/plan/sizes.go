@@ -34,6 +34,13 @@ type Sizes struct {
 	TraceSeconds Seconds `json:"traceSeconds"`
 	TraceSpeed   int     `json:"traceSpeed"`
 	TracePods    int     `json:"tracePods"`
+	// The models share ModelDevices, and their trace is replayed ModelSpeed times as fast.
+	// ModelStartSeconds is how long one takes to load at true speed.
+	ModelDevices      int     `json:"modelDevices"`
+	ModelSpeed        int     `json:"modelSpeed"`
+	ModelStartSeconds Seconds `json:"modelStartSeconds"`
+	// Displacements is how many are timed.
+	Displacements int `json:"displacements"`
 }
 
 // Full returns the sizes for which the targets are stated.
@@ -41,6 +48,7 @@ func Full() Sizes {
 	return Sizes{
 		Repeats: 5, Burst: 25, Requests: 50_000, Rate: 1000, RateSeconds: 15, NewServices: 200,
 		Fleets: []int{1000}, IdleSeconds: 60, TraceSeconds: 3600, TraceSpeed: 30, TracePods: 8,
+		ModelDevices: 12, ModelSpeed: 10, ModelStartSeconds: 23, Displacements: 20,
 	}
 }
 
@@ -49,6 +57,7 @@ func Smoke() Sizes {
 	return Sizes{
 		Repeats: 1, Burst: 3, Requests: 2000, Rate: 100, RateSeconds: 2, NewServices: 3,
 		Fleets: []int{3}, IdleSeconds: 3, TraceSeconds: 90, TraceSpeed: 30, TracePods: 2,
+		ModelDevices: 2, ModelSpeed: 30, ModelStartSeconds: 23, Displacements: 2,
 	}
 }
 
@@ -72,6 +81,10 @@ func (s Sizes) validate() error {
 	check("traceSeconds", float64(s.TraceSeconds))
 	check("traceSpeed", float64(s.TraceSpeed))
 	check("tracePods", float64(s.TracePods))
+	check("modelDevices", float64(s.ModelDevices))
+	check("modelSpeed", float64(s.ModelSpeed))
+	check("modelStartSeconds", float64(s.ModelStartSeconds))
+	check("displacements", float64(s.Displacements))
 	for i, size := range s.Fleets {
 		check(fmt.Sprintf("fleets[%d]", i), float64(size))
 	}

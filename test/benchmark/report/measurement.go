@@ -14,6 +14,7 @@ const (
 	MiB          Unit = "MiB"
 	Millicores   Unit = "millicores"
 	Writes       Unit = "writes"
+	Count        Unit = "count"
 )
 
 // timed reports whether other work on the machine changes a figure in this unit.
