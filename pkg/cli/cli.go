@@ -110,7 +110,7 @@ func (a *app) command() *cobra.Command {
 	flags.VarP(choose(&a.format, "json", "yaml"), "output", "o", "Print json or yaml instead of text")
 	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
 
-	root.AddCommand(a.deploy(), a.status(), a.why(), a.logs(), a.scale(), a.rollout(), a.check(), a.simulate(), a.doctor())
+	root.AddCommand(a.deploy(), a.status(), a.why(), a.pool(), a.logs(), a.scale(), a.rollout(), a.check(), a.simulate(), a.doctor())
 	return root
 }
 

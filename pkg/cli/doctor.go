@@ -42,6 +42,7 @@ var checkups = []struct {
 	{"gateway", (*cluster).checkGateway},
 	{"shards", (*cluster).checkShards},
 	{"explanations", (*cluster).checkExplanations},
+	{"pools", (*cluster).checkPools},
 	{"services", (*cluster).checkServices},
 }
 

@@ -27,15 +27,20 @@ func (a *app) status() *cobra.Command {
 		if name == "" {
 			read = func() (result, error) { return c.list(ctx) }
 		}
-		if watch {
-			return a.watch(ctx, read)
-		}
-		r, err := read()
-		if err != nil {
-			return err
-		}
-		return a.print(r)
+		return a.show(ctx, watch, read)
 	})
+}
+
+// show prints a result once, or until it is interrupted.
+func (a *app) show(ctx context.Context, watch bool, read func() (result, error)) error {
+	if watch {
+		return a.watch(ctx, read)
+	}
+	r, err := read()
+	if err != nil {
+		return err
+	}
+	return a.print(r)
 }
 
 // watch redraws a terminal, and elsewhere prints each change.

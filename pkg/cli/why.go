@@ -25,6 +25,8 @@ type explanation struct {
 	summary
 
 	Revisions []account `json:"revisions"`
+	// PoolAdvice is there while requests wait for devices that a CapacityPool might get them.
+	PoolAdvice *poolAdvice `json:"poolAdvice,omitempty"`
 	// Changes are oldest first.
 	Changes []change `json:"changes"`
 }
@@ -53,6 +55,9 @@ func (a *app) why() *cobra.Command {
 		e, objects := explanation{summary: o.summary, Revisions: []account{}}, []string{name}
 		for _, r := range o.Revisions {
 			e.Revisions, objects = append(e.Revisions, accountOf(name, r.Name == o.Revision, r)), append(objects, r.Name)
+			if e.PoolAdvice == nil {
+				e.PoolAdvice = c.advisePool(ctx, r)
+			}
 		}
 		if e.Changes, err = c.changes(ctx, objects); err != nil {
 			return err
@@ -112,10 +117,15 @@ func accountOf(service string, newest bool, r revisionView) account {
 		case d.Panicking:
 			a.Cause = string(scaling.ReasonPanic)
 			say("it is panicking, so it follows the short window and gives up no pod until the burst is over")
-		case d.Pods == 0 && r.Pods.Wanted > 0:
+		case d.Pods == 0 && r.Pods.Wanted > 0 && d.Member == nil:
 			say("its last pod goes once the activator has stood in for it for the grace period")
-		case d.Pods == 0 && rule == scaling.ReasonIdle:
+		case d.Pods == 0 && r.Pods.Wanted == 0 && rule == scaling.ReasonIdle:
 			say("the next request wakes it")
+		}
+		if d.Member != nil {
+			for _, text := range placeInPool(d.Member, time.Now()) {
+				say("%s", text)
+			}
 		}
 		if d.Queued > 0 {
 			say("the queue holds %s", counted(d.Queued, "request"))
@@ -150,6 +160,10 @@ func (e explanation) write(p *page) {
 		for _, text := range r.Sentences {
 			p.line("  %s", p.unsaid(text))
 		}
+	}
+	if e.PoolAdvice != nil {
+		p.line("")
+		e.PoolAdvice.write(p)
 	}
 	if len(e.Changes) > 0 {
 		p.line("")

@@ -70,6 +70,7 @@ func Check(ctx context.Context, objects []Object, systemNamespace string) Report
 			r.Add(o.Place, Error, err.Error())
 		}
 	}
+	r.checkOverlaps(objects)
 	r.PassedOver = len(objects) - r.Checked
 	return r
 }
@@ -95,7 +96,7 @@ func (r *Report) checkObject(ctx context.Context, o Object) error {
 	case o.Kind == "":
 		return errors.New("it has no kind; add one, such as Service")
 	case !defined:
-		return fmt.Errorf("there is no kind %s in %s; use %s", o.Kind, o.apiVersion, suggest(o.Kind, meant))
+		return fmt.Errorf("there is no kind %s in %s; use %s", o.Kind, o.apiVersion, suggest(o.Kind, append(meant, all.named(o.Kind)...)))
 	}
 	return r.checkResource(ctx, o, d)
 }
@@ -105,6 +106,11 @@ func (all definitions) near(group string) []schema.GroupVersionKind {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(all)), func(kind schema.GroupVersionKind) bool {
 		return !resembles(group, kind.Group)
 	})
+}
+
+// named returns the kinds of that name, in whichever group.
+func (all definitions) named(name string) []schema.GroupVersionKind {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(all)), func(kind schema.GroupVersionKind) bool { return kind.Kind != name })
 }
 
 // resembles reports whether a name is meant for another, and is at most two letters off.

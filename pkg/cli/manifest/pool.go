@@ -23,3 +23,22 @@ func Pool(objects []Object) (*v1alpha1.CapacityPool, error) {
 	}
 	return pool, nil
 }
+
+// checkOverlaps refuses each pool that overlaps an earlier one, as admission would when they are applied in order.
+func (r *Report) checkOverlaps(objects []Object) {
+	var admitted []*v1alpha1.CapacityPool
+	for _, o := range objects {
+		pool := &v1alpha1.CapacityPool{}
+		if o.kind() != pool.GetGroupVersionKind() {
+			continue
+		}
+		if _, err := decode(o.content, pool); err != nil || pool.Spec.Devices() == "" {
+			continue // It has its finding.
+		}
+		if overlap := pool.CheckOverlap(admitted); overlap != nil {
+			r.addFaults(o.Place, Error, overlap)
+			continue
+		}
+		admitted = append(admitted, pool)
+	}
+}
