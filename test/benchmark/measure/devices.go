@@ -5,22 +5,18 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	poolv1alpha1 "github.com/ebb-serving/ebb/pkg/apis/pool/v1alpha1"
-	servingv1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/test/internal/kube"
 )
 
 // device is a made-up extended resource, which stands in for a GPU.
 const device corev1.ResourceName = "example.com/benchmark-gpu"
 
-// oneDevice has each pod take a device.
-func oneDevice(s *servingv1.Service) {
-	s.Spec.Template.Spec.Containers[0].Resources.Limits = corev1.ResourceList{device: resource.MustParse("1")}
-}
+// oneDevice has each pod take one.
+var oneDevice = kube.Devices(device, 1)
 
 // addDevices gives the cluster's only node so many for as long as the job lasts.
 func (b *bench) addDevices(ctx context.Context, count int) error {
