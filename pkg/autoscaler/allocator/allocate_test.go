@@ -154,6 +154,11 @@ func TestOrderOfService(t *testing.T) {
 		{"until maxWait", pool(one, model("a", "busy"), w).after(2 * time.Minute), "a=0-a0 w=0(Draining a) a0>w:Turn"},
 		{"or for a higher priority", pool(one, model("a", "busy"), w.priority(1)), "a=0-a0 w=0(Draining a) a0>w:FirstPod"},
 		{"a further busy pod yields to a first", pool(two, model("a", "busy", "busy"), w), "a=1-a0(Queued w) w=0(Draining a) a0>w:FirstPod"},
+		{
+			"a wait for a further pod earns no turn",
+			pool(two, model("a", "busy").waiting(1, 2), model("b", "busy").priority(1)).after(time.Hour).then(model("a", "busy").waiting(1, 2), model("b", "busy").priority(1), w.minScale(1)),
+			"a=0-a0(Busy b) b=1 w=0(Draining a) a0>w:MinScale",
+		},
 		{"min-scale gives no turn", pool(one, model("a", "idle").minScale(1), w).after(time.Hour), "a=1 w=0(Reserved a)"},
 		{
 			"one first start at a time gets a turn",

@@ -23,6 +23,8 @@ type moment struct {
 	out Allocation
 	// starved is by Key the tick since which a revision has asked for a pod and had none ready.
 	starved map[Key]int
+	// lacking is by Key the tick since which a revision has had no pod on a node.
+	lacking map[Key]int
 	// swaps counts the displacements since the world has had time to settle.
 	swaps int
 }
@@ -38,6 +40,7 @@ var invariants = []struct {
 	{"useful victims", (*moment).victimsAreOfUse},
 	{"starvation", (*moment).nobodyStarves},
 	{"residency", (*moment).residencyHolds},
+	{"turns", (*moment).turnsAreEarned},
 	{"swaps", (*moment).swapsAreBounded},
 	{"explanation", (*moment).waitsAreExplained},
 	{"handover", (*moment).rolloutsKeepTheirRoom},
@@ -65,7 +68,7 @@ func TestSeededHistories(t *testing.T) {
 
 // play returns the first invariant that a history breaks.
 func play(seed uint64, log *strings.Builder) (name, fault string) {
-	m := &moment{world: newWorld(seed), starved: map[Key]int{}}
+	m := &moment{world: newWorld(seed), starved: map[Key]int{}, lacking: map[Key]int{}}
 	if log != nil {
 		m.describeWorld(log)
 	}
@@ -339,6 +342,26 @@ func (m *moment) residencyHolds() string {
 	return ""
 }
 
+// turnsAreEarned holds that a revision's only pod, while busy, goes for an equal only after MaxWait.
+func (m *moment) turnsAreEarned() string {
+	for i, a := range m.apps {
+		if a.Wanted == 0 || m.out.Grants[i].Pods > 0 && a.count(Starting, Ready) > int32(len(m.out.Grants[i].Remove)) {
+			m.lacking[a.Key] = m.ticks + 1
+		}
+	}
+	for _, d := range m.out.Displacements {
+		victim, waiter := m.app(d.Member), m.app(d.For)
+		if waiter == nil || victim.InFlight == 0 || len(victim.pods) > 1 || waiter.Min > 0 || m.policy.Shares[d.For.Namespace].Guarantee > 0 ||
+			d.For.Namespace == d.Member.Namespace && waiter.Priority > victim.Priority {
+			continue
+		}
+		if waited := time.Duration(m.ticks-m.lacking[d.For]) * tick; waited < m.policy.MaxWait {
+			return fmt.Sprintf("%v takes the only pod of %v after %v", d.For, d.Member, waited)
+		}
+	}
+	return ""
+}
+
 // swapsAreBounded holds that a steady load costs no more than a turn for each revision in each
 // MaxWait, and that nothing is displaced once every revision that asks has a pod.
 func (m *moment) swapsAreBounded() string {
@@ -412,7 +435,7 @@ func (m *moment) failoverChangesNothing() string {
 }
 
 func (m *moment) orderDoesNotMatter() string {
-	if m.ticks != stirredTicks {
+	if m.ticks%20 != 1 {
 		return ""
 	}
 	s := m.in

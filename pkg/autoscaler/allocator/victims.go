@@ -255,6 +255,7 @@ func (l *ledger) giveBack(p *pod) {
 func (l *ledger) displace(p *pod, reason Claim, winner Key) {
 	l.tell(p)
 	p.member.scale--
+	p.member.next.waitingSince = l.now
 	l.displacements = append(l.displacements, Displacement{Member: p.member.Key, Pod: p.Name, Busy: p.busy, Reason: reason, For: winner})
 }
 
