@@ -281,6 +281,10 @@ func TestReplacements(t *testing.T) {
 			gap.after(time.Second).then(model("old").replacing("s").atMost(0), next.atMost(1).firstStart(), w, sleeper), "old=0 new=1 w=0(Queued new) z=0(Queued new)",
 		},
 		{"but not for ever", gap.after(handoverTime), "old=0 new=0 w=1 z=0(Queued w)"},
+		{
+			"requests that have moved to it keep their place in the queue",
+			pool(one, model("a", "busy"), w.with(func(m *Member) { m.WaitingSince = time.Unix(1, 0) })), "a=0-a0 w=0(Draining a) a0>w:Turn",
+		},
 		{"a failover keeps it too", pool(one, model("old", "draining").replacing("s").atMost(0), w), "old=0 w=0(Queued old)"},
 		{"an upgrade's next pod stays pending", pool(one, model("a", "draining", "pending").replacing("s"), w), "a=1(Draining a) w=0(Queued a)"},
 		{

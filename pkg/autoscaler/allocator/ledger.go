@@ -331,6 +331,9 @@ func (l *ledger) trim(m *member) {
 	if keep == m.Memory.placed && !m.Memory.waitingSince.IsZero() {
 		m.next.waitingSince = m.Memory.waitingSince
 	}
+	if keep == 0 && !m.WaitingSince.IsZero() && m.WaitingSince.Before(m.next.waitingSince) {
+		m.next.waitingSince = m.WaitingSince
+	}
 }
 
 // reckon works out what a Service whose pods are being replaced is owed.

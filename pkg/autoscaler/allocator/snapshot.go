@@ -86,6 +86,10 @@ type Member struct {
 	// devices would not mend, such as a quota on memory. It then displaces nobody for a while.
 	Blocked bool
 
+	// WaitingSince, unless it is zero, is since when its requests have waited without a pod. That
+	// may be from before a failover, or from before a rollout moved them to it.
+	WaitingSince time.Time
+
 	// Replicas is the Deployment's scale. It counts only while Memory is zero.
 	Replicas int32
 	// Pods are all that have not ended, those that are being deleted too.

@@ -203,6 +203,8 @@ func because(t revisionSnapshot, d scaling.Decision, step scaling.Step, unhinder
 		return "no pod was ready within the progress deadline of " + p.ProgressDeadline.String()
 	case grant.Because != "":
 		return grant.Because
+	case step.Replicas > d.Pods && !t.pa.IsInitialized():
+		return "it is the revision's first start"
 	case step.Replicas > d.Pods:
 		return "the revision has no load, and keeps a pod until it has been active for " + p.StableWindow.String()
 	default:

@@ -70,6 +70,9 @@ func (m members) Request(key loop.Key) (pool.Request, bool) {
 		Replacing: upgrade.Active() || t.stage != nil && (t.bounds().Max > 0 || t.bounds().Pods > 0),
 		Replicas:  t.replicas(), Refused: podsRefused(t.deployment), Pods: t.pods, ProgressDeadline: t.how.Policy.ProgressDeadline,
 	}
+	if active := pa.Status.GetCondition(v1alpha1.ConditionActive); active.GetReason() == v1alpha1.ReasonAwaitingGrant {
+		request.AwaitingSince = active.LastTransitionTime.Inner.Time
+	}
 	if t.scaledByHPA() {
 		request.Demand = m.c.demandOfHPA(t)
 		return request, true

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -48,6 +49,8 @@ type pool struct {
 	surveyor *inventory.Surveyor
 	members  map[loop.Key]*member
 	accounts map[serviceKey]*account
+	// queues has, for each Service that has requests and no pod, since when that is so.
+	queues map[serviceKey]time.Time
 	// survey is that of the last allocation, which was made at allocated.
 	survey    inventory.Survey
 	allocated time.Time
@@ -191,6 +194,7 @@ func (p *pool) snapshotLocked(members []*member, now time.Time) allocator.Snapsh
 			}
 		}
 	}
+	p.queues = followQueues(p.queues, members, now)
 	for i, m := range members {
 		r, nodes := &m.request, p.surveyor.NodesOf(m.needs)
 		m.observe(m.refused(nodes, free), now)
@@ -199,8 +203,33 @@ func (p *pool) snapshotLocked(members []*member, now time.Time) allocator.Snapsh
 			Demand: r.Demand, Replacing: r.Replacing, Blocked: !m.refusedSince.IsZero() && now.Sub(m.refusedSince) >= blockedAfter,
 			Replicas: r.Replicas, Pods: m.pods, Memory: m.grant.Memory,
 		}
+		if r.Demand.Waiting > 0 {
+			s.Members[i].WaitingSince = p.queues[m.service()]
+		}
 	}
 	return s
+}
+
+// followQueues times the wait of a Service's requests, which outlasts a revision in a rollout
+// and an autoscaler in a failover.
+func followQueues(before map[serviceKey]time.Time, members []*member, now time.Time) map[serviceKey]time.Time {
+	queues := map[serviceKey]time.Time{}
+	for _, m := range members {
+		r, service := &m.request, m.service()
+		since := cmp.Or(queues[service], before[service])
+		if !m.granted && !r.AwaitingSince.IsZero() && (since.IsZero() || r.AwaitingSince.Before(since)) {
+			since = r.AwaitingSince
+		}
+		if r.Demand.Waiting > 0 || r.Demand.Partial && !since.IsZero() {
+			queues[service] = cmp.Or(since, now)
+		}
+	}
+	for _, m := range members {
+		if slices.ContainsFunc(m.pods, func(pod allocator.Pod) bool { return pod.Node != "" && pod.Phase != allocator.Leaving }) {
+			delete(queues, m.service())
+		}
+	}
+	return queues
 }
 
 // refused reports that a pod of the member is not made, or finds no node though one has the devices free.

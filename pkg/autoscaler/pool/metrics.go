@@ -43,7 +43,8 @@ type account struct {
 func (p *pool) accountLocked(m *member) *account {
 	key := m.service()
 	if p.accounts[key] == nil {
-		p.accounts[key] = &account{displacements: map[allocator.Claim]int{}, waits: metric.NewHistogram(metric.LongSeconds)}
+		usual := map[allocator.Claim]int{allocator.ClaimFirstPod: 0, allocator.ClaimTurn: 0}
+		p.accounts[key] = &account{displacements: usual, waits: metric.NewHistogram(metric.LongSeconds)}
 	}
 	return p.accounts[key]
 }

@@ -26,6 +26,8 @@ type Request struct {
 	Demand   allocator.Demand
 	// Replacing says that a rollout or a sidecar upgrade of it is under way.
 	Replacing bool
+	// AwaitingSince is when its status began to say that it waits without a pod, or zero.
+	AwaitingSince time.Time
 
 	Replicas int32
 	// Refused says that its ReplicaSet is not allowed to make a pod.

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ebb-serving/ebb/pkg/protocol/buckets"
+	"github.com/ebb-serving/ebb/pkg/protocol/names"
+)
+
+// gathered has every revision in the bucket of app, as a pool has its members.
+type gathered struct{ *buckets.Layout }
+
+func (g gathered) BucketOf(Key) buckets.Bucket { return g.Layout.BucketOf(app) }
+
+func TestAPoolsBucketHearsOfMembersThatHashElsewhere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		member := Key{Namespace: "ns", Name: "m"}
+		for layout.BucketOf(member) == layout.BucketOf(app) {
+			member.Name += "m"
+		}
+		n := newNetwork(t)
+		o := n.newOwner()
+		enter(n.activator, app, 4)
+		enter(n.activator, member, 3)
+		time.Sleep(10*time.Second + 500*time.Millisecond)
+		before := o.decide(nil).Input.Load.Stable
+
+		o.mu.Lock()
+		o.Layout = gathered{layout}
+		o.mu.Unlock()
+		o.SetPooled(sets.New(layout.BucketOf(app)))
+		synctest.Wait()
+		if got, _ := o.Decide(member, Subject{UID: "member", Policy: stock, Initialized: true}); got.Input.Waiting != 3 || !got.Synced {
+			t.Errorf("with no time passing, the member has %+v; want 3 waiting", got.Input)
+		}
+		if after := o.decide(nil).Input.Load.Stable; after != before {
+			t.Errorf("the new stream took the load of the bucket's own revision from %v to %v", before, after)
+		}
+	})
+}
+
+func TestAQueueIsNewsThoughNoMorePodsAreWanted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNetwork(t)
+		o := n.newOwner()
+		o.decide(&Record{Pods: 1, Proxy: true}, func(s *Subject) { s.NotifyOnQueue = true })
+		time.Sleep(1500 * time.Millisecond)
+		enter(n.activator, app, 1)
+		n.activator.Meter(names.Revision(app)).Saturated()
+		synctest.Wait()
+		if got, _ := o.Latest(app); len(o.changed) != 1 || got.Decision.Pods != 1 || got.Input.Waiting != 1 {
+			t.Errorf("%d reconciles were asked for at %+v; want one, for the same pod", len(o.changed), got.Decision)
+		}
+	})
+}
