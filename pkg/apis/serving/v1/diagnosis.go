@@ -76,5 +76,6 @@ const (
 	CausePodUnsupported      Cause = "PodUnsupported"
 	CauseEvicted             Cause = "Evicted"
 	CauseNeverReady          Cause = "NeverReady"
+	CauseReadinessLost       Cause = "ReadinessLost"
 	CauseErrorRate           Cause = "ErrorRate"
 )

@@ -2,6 +2,7 @@ package diagnosis
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -49,6 +50,7 @@ var Catalogue = []Entry{
 	{v1.CausePodUnsupported, v1.ClassFault, "The node does not support the pod", "Remove what it refuses, or select other nodes."},
 	{v1.CauseEvicted, v1.ClassFault, "Pods are evicted", "Request the memory and storage that a pod takes, or stop what removes the pods."},
 	{v1.CauseNeverReady, v1.ClassFault, "No pod was ready within the progress deadline", "Check the readiness probe, or raise serving.knative.dev/progress-deadline."},
+	{v1.CauseReadinessLost, v1.ClassFault, "A pod that was ready fails its readiness probe", "Read its log with `ebb logs`, or give the probe more time."},
 	{v1.CauseErrorRate, v1.ClassFault, "Too many answers are errors", "Read the log with `ebb logs`, or raise ebb.dev/max-error-percent."},
 }
 
@@ -70,6 +72,10 @@ func SwapHelps(cause v1.Cause) bool {
 // maxDetail bounds what a message repeats of Kubernetes' words, or a container's.
 const maxDetail = 1000
 
+// runtimeID matches a container's or a sandbox's id, but no image's digest. Each of the
+// kubelet's tries has a new one, which would cost a write of the status.
+var runtimeID = regexp.MustCompile(`(^|[^:\w])[0-9a-f]{64}\b`)
+
 // A Finding is a cause, and the particulars of one case of it.
 type Finding struct {
 	Cause v1.Cause
@@ -79,7 +85,7 @@ type Finding struct {
 
 // Message returns the words for a user.
 func (f Finding) Message() string {
-	entry, detail := entryOf(f.Cause), []rune(strings.TrimRight(f.Detail, ". \t\r\n"))
+	entry, detail := entryOf(f.Cause), []rune(strings.TrimRight(runtimeID.ReplaceAllString(f.Detail, "$1…"), ". \t\r\n"))
 	if len(detail) == 0 {
 		return fmt.Sprintf("%s. %s", entry.Summary, entry.Remedy)
 	}

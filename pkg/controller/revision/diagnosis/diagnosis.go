@@ -81,8 +81,13 @@ func Diagnose(o Observation, before History) (Diagnosis, History, time.Time) {
 	}
 
 	signs, next := o.signs(h)
+	// A fault that comes on top of a missing prerequisite hides it, and so must not put off what it calls for.
+	lacking := before.class == v1.ClassPrerequisite && slices.ContainsFunc(signs, func(sign Diagnosis) bool { return sign.Is(before.class) })
 	for i := range signs {
-		o.time(&signs[i], before)
+		if sign := &signs[i]; sign.Is(before.class) || lacking && sign.Is(v1.ClassFault) {
+			sign.Since = before.since
+		}
+		o.time(&signs[i])
 	}
 	var d Diagnosis
 	if len(signs) > 0 {
@@ -136,17 +141,14 @@ func (o *Observation) signs(h History) (signs []Diagnosis, next time.Time) {
 		}
 	}
 	if sign := o.signOfLoss(h.loss); sign.Found() {
-		signs = append(signs, sign)
+		signs, next = append(signs, sign), recheck.Earliest(o.Now, next, h.loss.last.Add(lossMemory))
 	}
 	return signs, next
 }
 
-// time gives a sign its start, which outlasts the pod that showed it, and its end of grace.
-func (o *Observation) time(sign *Diagnosis, before History) {
+// time gives a sign a start if it has none, and its end of grace.
+func (o *Observation) time(sign *Diagnosis) {
 	class := ClassOf(sign.Cause)
-	if class == before.class {
-		sign.Since = before.since
-	}
 	sign.Since = earliest(sign.Since, o.Now)
 	switch {
 	case sign.repeated:

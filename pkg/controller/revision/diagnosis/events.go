@@ -26,7 +26,8 @@ var eventCauses = map[string]v1.Cause{
 	"FailedCreatePodSandBox":          v1.CauseSandboxFailed,
 	"FailedCreatePodContainer":        v1.CauseSandboxFailed,
 	"NetworkNotReady":                 v1.CauseSandboxFailed,
-	"FailedValidation":                v1.CausePodUnsupported,
+	"FailedPodSandBoxStatus":          v1.CauseSandboxFailed,
+	"FailedSync":                      v1.CauseSandboxFailed,
 }
 
 const (
@@ -34,6 +35,8 @@ const (
 	ClaimRefused = "FailedResourceClaimCreation"
 	// combinedEvents opens the message of an Event that has recurred in other words.
 	combinedEvents = "(combined from similar events): "
+	// noDirectories opens the message of a node whose disk takes no pod. The reason is only Failed.
+	noDirectories = "error making pod data directories: "
 	// multiAttach opens the message of a volume that another node has.
 	multiAttach = "Multi-Attach error "
 
@@ -94,12 +97,23 @@ func (o *Observation) WantsCheck() bool {
 		o.PodsRefused != "" && len(o.LivePods()) < int(o.Wanted) && OfRefusal(o.PodsRefused).Cause != v1.CauseQuotaExceeded
 }
 
+func causeOfEvent(e *corev1.Event) v1.Cause {
+	if strings.HasPrefix(e.Message, noDirectories) {
+		return v1.CauseSandboxFailed
+	}
+	return eventCauses[e.Reason]
+}
+
 // LastEvent returns the Suspect's latest Event, or nil. After any other, the pod has moved on.
+// It passes over the warnings that neither stop a pod nor show progress, such as DNSConfigForming.
 func (o *Observation) LastEvent() *corev1.Event {
-	if len(o.Events) == 0 {
+	telling := slices.DeleteFunc(slices.Clone(o.Events), func(e corev1.Event) bool {
+		return e.Type == corev1.EventTypeWarning && e.Reason != ClaimRefused && causeOfEvent(&e) == ""
+	})
+	if len(telling) == 0 {
 		return nil
 	}
-	last := slices.MaxFunc(o.Events, func(a, b corev1.Event) int {
+	last := slices.MaxFunc(telling, func(a, b corev1.Event) int {
 		return cmp.Or(a.LastTimestamp.Compare(b.LastTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
 	return &last
@@ -111,7 +125,7 @@ func (o *Observation) signInEvents() Diagnosis {
 		return Diagnosis{}
 	}
 	words := strings.TrimPrefix(last.Message, combinedEvents)
-	sign := Diagnosis{Finding: Finding{eventCauses[last.Reason], words}, Reason: last.Reason}
+	sign := Diagnosis{Finding: Finding{causeOfEvent(last), words}, Reason: last.Reason}
 	switch {
 	case last.Reason == ClaimRefused:
 		sign = refused(OfRefusal(words))

@@ -61,6 +61,8 @@ func (o *Observation) followLosses(h History) loss {
 		switch {
 		case one.Cause == "", one.last.Before(h.wantedSince), one.last.Before(run.last):
 		case run.Cause == "" && o.lastReady().After(one.last):
+		case ClassOf(one.Cause) == v1.ClassNoRoom && o.signOfLoss(run).Is(v1.ClassFault):
+			// A node that has evicted a pod turns the next ones away while it recovers.
 		case ClassOf(one.Cause) != ClassOf(run.Cause) || run.Cause == "":
 			run = one
 		case pod.Name != run.pod:
@@ -119,6 +121,8 @@ func (o *Observation) signOfLoss(run loss) Diagnosis {
 	taken := func(pod *corev1.Pod) bool { return len(containersOf(pod)) > 0 }
 	switch {
 	case run.Cause == "", !o.short(), o.lastReady().After(run.last):
+	case !o.Now.Before(run.last.Add(lossMemory)) && !slices.ContainsFunc(o.unready(), placed):
+		// What keeps the next pod from a node is the trouble by now.
 	case ClassOf(run.Cause) == v1.ClassNoRoom:
 		if !slices.ContainsFunc(o.unready(), taken) {
 			return Diagnosis{Finding: run.Finding, Reason: string(run.Cause), Since: run.first}

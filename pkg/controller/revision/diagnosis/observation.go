@@ -52,7 +52,7 @@ func Resume(recorded *v1.Diagnosis) History {
 	if recorded == nil {
 		return History{}
 	}
-	return History{class: recorded.Class, since: recorded.Since.Time}
+	return History{wantedSince: recorded.Since.Time, class: recorded.Class, since: recorded.Since.Time}
 }
 
 // LivePods returns those that are neither leaving nor ended, oldest first, so that

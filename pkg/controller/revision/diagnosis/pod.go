@@ -3,6 +3,7 @@ package diagnosis
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,7 +30,6 @@ var waitingCauses = map[string]v1.Cause{
 	"PreCreateHookError":        v1.CauseContainerNotCreated,
 	"PreStartHookError":         v1.CauseContainerNotCreated,
 	"PostStartHookError":        v1.CauseContainerNotCreated,
-	"ImageVolumeMountFailed":    v1.CauseVolumeUnavailable,
 }
 
 // exitCauses has the runtimes' reasons for a container's end that are more than a crash.
@@ -39,9 +39,19 @@ var exitCauses = map[string]v1.Cause{
 	"ContainerCannotRun": v1.CauseContainerNotCreated,
 }
 
+// pullBackOff opens the message between two pulls, which goes on with that of the last.
+var pullBackOff = regexp.MustCompile(`^Back-off pulling image "[^"]*": \w+: `)
+
+// lostWithNode has the reasons for a container that has ended with its node or its runtime, for no fault of its own.
+var lostWithNode = []string{"ContainerStatusUnknown", "Unknown"}
+
 const (
 	// configError stands for a missing Secret or ConfigMap too. A check tells those apart.
 	configError = "CreateContainerConfigError"
+	// imageVolumeFailed opens the message of a container that cannot be made for one of its volumes.
+	imageVolumeFailed = "ImageVolumeMountFailed"
+	// healthyRun is the run after which the kubelet forgets a container's earlier exits.
+	healthyRun = 10 * time.Minute
 	// exitsAllowed lets a container outlast a dependency that starts with it.
 	// With the kubelet's back-off the third exit comes after about 15 seconds.
 	exitsAllowed = 2
@@ -75,7 +85,24 @@ func (o *Observation) examine(pod *corev1.Pod) (sign Diagnosis, changes time.Tim
 			return sign, recovered
 		}
 	}
-	return Diagnosis{}, time.Time{}
+	return o.signOfLostReadiness(pod)
+}
+
+// signOfLostReadiness finds a pod that was ready, and has stopped to be so while its containers run on.
+// A busy one may miss a few probes, so there is no sign before the grace period is over.
+func (o *Observation) signOfLostReadiness(pod *corev1.Pod) (sign Diagnosis, changes time.Time) {
+	c := podCondition(pod, corev1.ContainersReady)
+	since := c.LastTransitionTime.Time
+	starting := func(c corev1.ContainerStatus) bool {
+		return c.State.Running == nil || !c.State.Running.StartedAt.Time.Before(since)
+	}
+	switch statuses := pod.Status.ContainerStatuses; {
+	case c.Status != corev1.ConditionFalse, len(statuses) == 0, slices.ContainsFunc(statuses, starting):
+		return Diagnosis{}, time.Time{}
+	case o.Now.Before(since.Add(GracePeriod)):
+		return Diagnosis{}, since.Add(GracePeriod)
+	}
+	return Diagnosis{Finding: Finding{v1.CauseReadinessLost, c.Message}, Reason: string(v1.CauseReadinessLost), Since: since}, time.Time{}
 }
 
 func (o *Observation) examineUnplaced(pod *corev1.Pod) (sign Diagnosis, changes time.Time) {
@@ -108,24 +135,33 @@ func signOfWaiting(c *corev1.ContainerStatus) Diagnosis {
 	if w == nil || waitingCauses[w.Reason] == "" || last != nil && exitCauses[last.Reason] == v1.CauseContainerNotCreated {
 		return Diagnosis{}
 	}
-	return Diagnosis{Finding: Finding{waitingCauses[w.Reason], fmt.Sprintf("container %q: %s", c.Name, cmp.Or(w.Message, w.Reason))}, Reason: w.Reason}
+	cause := waitingCauses[w.Reason]
+	if strings.HasPrefix(w.Message, imageVolumeFailed) {
+		cause = v1.CauseVolumeUnavailable
+	}
+	return Diagnosis{Finding: Finding{cause, fmt.Sprintf("container %q: %s", c.Name, cmp.Or(pullBackOff.ReplaceAllString(w.Message, ""), w.Reason))}, Reason: w.Reason}
 }
 
 // signOfExit also returns when a container that runs again will count as recovered.
 func (o *Observation) signOfExit(c *corev1.ContainerStatus) (sign Diagnosis, recovered time.Time) {
 	last := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated)
-	if last == nil {
+	if last == nil || slices.Contains(lostWithNode, last.Reason) {
 		return Diagnosis{}, time.Time{}
 	}
 	exits, started := c.RestartCount+1, last.StartedAt.Time
 	if started.Unix() <= 0 { // The runtime gives the epoch for a container that never ran.
 		started = last.FinishedAt.Time
 	}
+	ran := last.FinishedAt.Sub(started)
 	if running := c.State.Running; running != nil {
-		exits, recovered = c.RestartCount, running.StartedAt.Add(2*last.FinishedAt.Sub(started)+recoverySlack)
+		recovered = running.StartedAt.Add(2*min(ran, healthyRun) + recoverySlack)
+		exits--
 		if !o.Now.Before(recovered) {
 			return Diagnosis{}, time.Time{}
 		}
+	}
+	if ran > healthyRun {
+		exits = 1
 	}
 	words := cmp.Or(o.killedBy(c.Name), strings.TrimSpace(last.Message), last.Reason)
 	sign = Diagnosis{
