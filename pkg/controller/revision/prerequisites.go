@@ -22,14 +22,16 @@ import (
 )
 
 // checkPrerequisites sets seen.Unmet and rev's condition PrerequisitesMet. A rollout gives
-// up no good pod until that is True, and tries a withdrawn revision again when it turns so.
+// up no good pod until that is True, which only the check and the pull before a swap make it.
+// It tries a withdrawn revision again when the condition is no longer False.
 //
 // A check costs several calls, so it is made only before a swap, for pods that are
 // stuck, and for as long as a revision is without pods because of what it found.
 func (r *revisionReconciler) checkPrerequisites(ctx context.Context, rev *v1.Revision, want *appsv1.Deployment, seen *childState, m *memory, cfg *settings.Snapshot) error {
 	how, was := workload.RolloutSettings(rev, seen.autoscaler, cfg).Policy, rev.Status.GetCondition(v1.RevisionConditionPrerequisitesMet)
 	gated := awaitsSwap(*seen, m.history, how, was != nil)
-	shelved := was.IsFalse() && seen.Wanted == 0 && (seen.role.awaitsPrerequisite() || givenUp(rev, *seen) && !r.superseded(rev))
+	pending := !seen.serving() && (seen.role.advancing || seen.role.awaitsPrerequisite())
+	shelved := was.IsFalse() && (pending || seen.Wanted == 0 && givenUp(rev, *seen) && !r.superseded(rev))
 
 	var err error
 	if !how.SkipChecks && (gated || shelved || seen.WantsCheck()) {
@@ -63,7 +65,7 @@ func (r *revisionReconciler) checkPrerequisites(ctx context.Context, rev *v1.Rev
 	case seen.Unmet != nil:
 		c.Status, c.Reason, c.Message = corev1.ConditionFalse, string(seen.Unmet.Cause), seen.Unmet.Message()
 		rev.Conditions().SetCondition(c)
-	case gated, was != nil && !seen.serving() && (seen.role.advancing || seen.role.awaitsPrerequisite()):
+	case gated, was.IsTrue() && seen.role.advancing && !seen.serving():
 		rev.Conditions().SetCondition(c)
 	default:
 		_ = rev.Conditions().ClearCondition(c.Type) // It fails only for a condition that Ready depends on.
@@ -74,10 +76,13 @@ func (r *revisionReconciler) checkPrerequisites(ctx context.Context, rev *v1.Rev
 // awaitsSwap reports that an old pod is about to make room for a revision's first.
 // begun says that it was so before: the pod that found no room is withdrawn for the swap.
 func awaitsSwap(seen childState, history diagnosis.History, how policy.Rollout, begun bool) bool {
-	if !seen.role.advancing || !budget.Swaps(how) || seen.serving() || diagnosis.CountPods(seen.Pods, seen.Now).Placed > 0 {
+	if !seen.role.advancing || !budget.Swaps(how) || seen.serving() {
 		return false
 	}
 	symptom, _, _ := diagnosis.Diagnose(seen.Observation, history)
+	if diagnosis.CountPods(seen.Pods, seen.Now).Placed > 0 {
+		return symptom.Cause == v1.CauseVolumeInUse // Any other pod that has a node can show by itself what it lacks.
+	}
 	return how.Strategy == policy.ResourceUtil || begun || symptom.Is(v1.ClassNoRoom)
 }
 

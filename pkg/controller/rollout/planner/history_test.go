@@ -1,95 +1,295 @@
 package planner
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/settings/policy"
 )
 
+var (
+	firstSeed = flag.Uint64("first-seed", 0, "the seed of the first history")
+	histories = flag.Uint64("histories", 10_000, "how many histories to play")
+)
+
+// A moment is a step of a rollout at which a fault can begin.
+type moment string
+
+var moments = map[moment]func(*service) bool{
+	"before the swap": func(s *service) bool { return s.stage.Target != s.newest().name },
+	"in the swap": func(s *service) bool {
+		return s.stage.Gaining == s.newest().name && s.stage.Ready == 0 && s.total(func(p *pod) bool { return p.state == leaving }) > 0
+	},
+	"between stages": func(s *service) bool { return s.stage.Gaining == s.newest().name && s.stage.Ready > 0 },
+	"on probation":   func(s *service) bool { return s.complete() && s.restedAt > 0 && s.t < s.restedAt+60 },
+	"in a rollback":  func(s *service) bool { return s.stage.Moving() && s.stage.Gaining != s.stage.Target },
+	"in a trial":     func(s *service) bool { return s.atRest() && s.stage.Share(s.stage.Target).Pods > 0 },
+}
+
+const onGood moment = "on the good revision"
+
+var momentNames = []moment{"before the swap", "in the swap", "between stages", "on probation", "in a rollback", "in a trial", onGood}
+
+// A tally is what histories have covered.
+type tally struct {
+	injected map[string]int
+	// services have had an update. Of them, byHand needed `ebb rollout retry`, and moreRoom more slots than there were.
+	services, byHand, moreRoom, aborted int
+}
+
+func pick[T any](rng *rand.Rand, all ...T) T { return all[rng.IntN(len(all))] }
+
 func randomTemplate(rng *rand.Rand) template {
-	t := template{min: rng.Int32N(7), start: 1 + rng.IntN(8), drain: 1 + rng.IntN(5), crashes: rng.IntN(5) == 0}
+	t := template{
+		min: pick[int32](rng, 0, 0, 0, 1, 1, 1, 2, 3, 5), size: pick[int32](rng, 1, 1, 1, 2), elsewhere: rng.IntN(6) == 0,
+		start: pick(rng, 1, 2, 3, 5, 8, 12, 40), drain: 1 + rng.IntN(5),
+	}
 	if rng.IntN(2) == 0 {
 		t.max = max(1, t.min+rng.Int32N(2)*rng.Int32N(4))
 	}
 	return t
 }
 
-// history plays updates and mishaps, and then demands an end: first with the room that there is, then with plenty.
-func history(seed uint64) *model {
+func randomLoad(rng *rand.Rand) int32 { return pick[int32](rng, 0, 0, 1, 1, 1, 2, 3, 6) }
+
+func randomCluster(seed uint64, verbose bool) *cluster {
 	rng := rand.New(rand.NewPCG(seed, 1))
-	p := Policy{
-		Strategy: []policy.Strategy{policy.Availability, policy.ResourceUtil}[rng.IntN(2)], WhenFull: []policy.WhenFull{policy.Wait, policy.Swap}[rng.IntN(2)],
-		Ratio: []int32{10, 30, 50, 100}[rng.IntN(4)], StageTimeout: time.Minute,
-	}
-	first, load := randomTemplate(rng), rng.Int32N(7)
-	first.crashes = false
-	m := newModel(p, 0, first, load)
-	m.rng, m.lag, m.quota, m.slots = rng, rng.Float64()*0.6, rng.IntN(2) == 0, max(1, m.pods()+rng.Int32N(2)*rng.Int32N(4))
-	m.note("%+v, %d slots, quota %v, load %d", p, m.slots, m.quota, load)
-
-	m.update(randomTemplate(rng))
-	for range rng.IntN(5) {
-		for range rng.IntN(25) {
-			m.tick()
+	c := &cluster{rng: rng, lag: rng.IntN(3), quota: rng.IntN(3) == 0, verbose: verbose}
+	for range pick(rng, 1, 1, 2, 2, 3) {
+		p := Policy{
+			Strategy: pick(rng, policy.Availability, policy.ResourceUtil), WhenFull: pick(rng, policy.Wait, policy.Swap),
+			Ratio: pick[int32](rng, 10, 30, 50, 100), StageTimeout: time.Minute, MaxErrorPercent: pick(rng, nil, nil, new(5.0)),
 		}
-		switch rng.IntN(8) {
-		case 0:
-			m.load = rng.Int32N(9)
-		case 1:
-			m.stolen += min(1, max(0, m.free()))
-		case 2:
-			m.paused = !m.paused
-		case 3:
-			m.aborted = true
-		default:
-			m.update(randomTemplate(rng))
-		}
-		m.note("load %d, stolen %d, paused %v, aborted %v", m.load, m.stolen, m.paused, m.aborted)
+		s := c.newService(p, randomTemplate(rng), randomLoad(rng))
+		s.exclusive = p.Strategy == policy.ResourceUtil && rng.IntN(8) == 0
+		c.slots += s.held()
+		c.note("%s: %+v, load %d, exclusive %v", s.prefix, p, s.load, s.exclusive)
 	}
-	m.paused = false
+	c.slots = max(2, c.slots+rng.Int32N(2)*rng.Int32N(5))
+	c.note("%d slots, quota %v, lag %d", c.slots, c.quota, c.lag)
+	return c
+}
 
-	if !m.run(250) {
-		m.demand(m.free() == 0 && m.stage.Moving() && (m.report.Phase == WaitingForCapacity || m.report.Phase == RollingBack), "it is stuck, in %s", m.state())
-		m.demand(m.total((*modelRevision).isReady) > 0 || m.slots == m.stolen || m.load == 0, "it waits with no pod to serve, in %s", m.state())
-		fits := m.slots-m.stolen >= m.largest
-		m.demand(!fits || p.Strategy == policy.Availability && p.WhenFull == policy.Wait, "it waits though it fits, in %s", m.state())
-		m.slots += 20
-		m.note("room appears")
-		m.demand(m.run(250), "it does not end with plenty of room, in %s", m.state())
+// history plays updates, faults and mishaps, and then demands an end.
+func history(seed uint64, verbose bool, sum *tally) error {
+	c := randomCluster(seed, verbose)
+	slots, at := c.slots, map[*fault]moment{}
+	for _, s := range c.services {
+		s.update(randomTemplate(c.rng))
+		if c.rng.IntN(2) == 0 {
+			at[s.strike(s.newest())] = momentNames[0]
+		}
 	}
-	newest := m.newest()
-	if m.report.Phase == Complete {
-		m.demand(!newest.crashes, "a revision that crashes was rolled out")
-	} else {
-		m.demand(newest.crashes || m.aborted || m.stage.RollbackReason != "it crashes" && m.stage.RollbackReason != "", "it was rolled back for no reason")
+	for range c.rng.IntN(7) {
+		s, when := pick(c.rng, c.services...), pick(c.rng, momentNames...)
+		if c.rng.IntN(2) == 0 {
+			c.pass(c.rng.IntN(25))
+			s.mishap()
+		} else if f := s.strikeAt(when); f != nil {
+			at[f] = when
+		}
 	}
-	for _, r := range m.revisions {
-		m.demand(r.name == m.stage.Good || len(r.pods) == 0 || r == newest && len(r.pods) == 1, "%s has pods at the end", r.name)
-		m.demand(r.name != m.stage.Good || !r.crashes && m.stage.Share(r.name).Percent == 100, "%s is left to serve", r.name)
+	c.pass(pick(c.rng, 10, 45, 130, 130))
+
+	for f, when := range at {
+		sum.injected[fmt.Sprint(f.cause, " ", when)]++
+		if f.met {
+			sum.injected[fmt.Sprint(f.cause, " met, lasting: ", f.until == never)]++
+		}
 	}
-	return m
+	for _, f := range c.faults {
+		f.until = min(f.until, c.t)
+	}
+	for _, s := range c.services {
+		s.paused = false
+	}
+	c.slots, c.stolen = max(c.slots, slots), 0
+	c.note("the faults end")
+	c.demandEnd(sum)
+	return c.broken
+}
+
+// strike injects a fault of any kind, that lasts or passes.
+func (s *service) strike(r *revision) *fault {
+	k := pick(s.rng, kinds...)
+	if s.rng.IntN(4) == 0 { // Only these lead to trials.
+		k = kindOf(pick(s.rng, v1.CauseCrashed, v1.CauseEvicted))
+	}
+	return r.inject(k, pick(s.rng, never, never, 1+s.rng.IntN(20), 20+s.rng.IntN(100)), pick(s.rng, 1, 1+s.rng.IntN(15), 1+s.rng.IntN(50)))
+}
+
+// strikeAt returns nil if the moment does not come.
+func (s *service) strikeAt(when moment) *fault {
+	switch when {
+	case onGood:
+		s.pass(s.rng.IntN(25))
+		return s.strike(s.named(s.stage.Good))
+	case momentNames[0]:
+		return s.strike(s.update(randomTemplate(s.rng)))
+	}
+	if !s.runUntil(90, func() bool { return moments[when](s) }) {
+		return nil
+	}
+	return s.strike(s.newest())
+}
+
+func (s *service) mishap() {
+	var placed []*pod
+	for _, r := range s.revisions {
+		placed = append(placed, slices.DeleteFunc(slices.Clone(r.pods), func(p *pod) bool { return !p.isPlaced() })...)
+	}
+	switch n := s.rng.IntN(12); {
+	case n < 2:
+		s.load = randomLoad(s.rng)
+	case n == 2:
+		s.stolen += min(2, max(0, s.free()))
+	case n == 3:
+		s.slots += 1 + s.rng.Int32N(2) // A node arrives.
+	case n == 4:
+		s.paused = !s.paused
+	case n == 5:
+		s.aborted = !s.aborted
+	case n == 6:
+		s.retry()
+	case n == 7:
+		s.restart()
+		s.note("the controller restarts")
+	case n == 8 && len(placed) > 0:
+		pick(s.rng, placed...).stuck = 1 + s.rng.IntN(60)
+	case n == 9 && len(placed) > 0:
+		p := pick(s.rng, placed...)
+		p.stuck = pick(s.rng, 0, 1+s.rng.IntN(60)) // Its node is drained, or lost.
+		p.remove("EvictionByEvictionAPI")
+		s.drained++
+		p.forgetSigns()
+	default:
+		s.update(randomTemplate(s.rng))
+	}
+	s.next = s.t + 1
+	s.note("%s: load %d, slots %d, stolen %d, paused %v, aborted %v", s.prefix, s.load, s.slots, s.stolen, s.paused, s.aborted)
+}
+
+// done reports that a Service has come to what its user wants.
+func (s *service) done() bool {
+	return s.complete() && s.newest().record.Class != v1.ClassFault || s.aborted && s.atRest()
+}
+
+// patience covers the longest back-off twice, and a slow rollout of many pods.
+const patience = 2600
+
+func (c *cluster) allDone() bool {
+	return !slices.ContainsFunc(c.services, func(s *service) bool { return !s.done() })
+}
+
+// demandEnd is for the time after the faults: first with the room that there is, and then with plenty.
+func (c *cluster) demandEnd(sum *tally) {
+	helped := map[*service]bool{}
+	c.pass(reaction)
+	c.settle(helped)
+	for _, s := range c.services {
+		sum.services++
+		switch {
+		case !s.done():
+			s.checkNoSwapFits()
+			sum.moreRoom++
+		case helped[s]:
+			sum.byHand++
+		case !s.complete():
+			sum.aborted++
+		}
+	}
+	c.slots += 100
+	c.note("room appears")
+	for range 2 { // A fault from before may still cost a probation.
+		c.settle(map[*service]bool{})
+		c.pass(200)
+	}
+	for _, s := range c.services {
+		s.checkEnd()
+	}
+}
+
+// settle has a user who waits long, and then runs `ebb rollout retry` once if the status says so.
+func (c *cluster) settle(helped map[*service]bool) {
+	for asked := true; asked && !c.runUntil(patience, c.allDone); {
+		asked = false
+		for _, s := range c.services {
+			if !s.done() && !helped[s] && s.asks {
+				s.checkNoTrialFits()
+				s.retry()
+				helped[s], asked = true, true
+			}
+		}
+	}
+}
+
+// checkNoTrialFits holds that the user is needed only where a trial would cost a good pod.
+func (s *service) checkNoTrialFits() {
+	if s.trialFitsSince > 0 && s.t > s.trialFitsSince+patience/2 {
+		s.fail("%s waits for its user, though a trial pod fits", s.newest().name)
+	}
+}
+
+// checkNoSwapFits holds that a Service waits only for room that its strategy cannot make.
+func (s *service) checkNoSwapFits() {
+	size := slices.MaxFunc(s.revisions, func(a, b *revision) int { return int(a.size - b.size) }).size
+	swaps := s.policy.Strategy == policy.ResourceUtil || s.policy.WhenFull == policy.Swap
+	switch room := s.free() + s.held(); {
+	case s.report.Phase != WaitingForCapacity && s.report.Phase != RollingBack && !s.asks:
+		s.fail("it is stuck, in %s", s.state())
+	case s.stage.Moving() && (s.free() >= size || swaps && room >= s.largest*size):
+		s.fail("it waits though it fits, in %s", s.state())
+	case s.total((*pod).isReady) == 0 && s.load > 0 && room >= size:
+		s.fail("it waits with no pod to serve, in %s", s.state())
+	}
+}
+
+func (s *service) checkEnd() {
+	if !s.done() || s.rollout.woken || s.rollout.recheck != never {
+		s.fail("it does not come to rest, in %s", s.state())
+	}
+	for _, r := range s.revisions {
+		want := int32(0)
+		if r.name == s.stage.Good {
+			want = r.wanted(s.load)
+		}
+		if r.count((*pod).live) != want || r.count((*pod).isReady) != want || r.record.Cause != "" {
+			s.fail("%s ends with %d pods and %+v, in %s", r.name, r.count((*pod).live), r.record, s.state())
+		}
+	}
 }
 
 func TestEveryHistoryKeepsTheInvariantsAndEnds(t *testing.T) {
 	t.Parallel()
-	const shards, histories = 2, 10_000
-	for shard := range uint64(shards) {
-		t.Run(fmt.Sprint(shard), func(t *testing.T) {
-			t.Parallel()
-			ends := map[Phase]int{}
-			for seed := shard; seed < histories; seed += shards {
-				m := history(seed)
-				if m.broken != nil {
-					t.Fatalf("seed %d: %v", seed, m.broken)
-				}
-				ends[m.report.Phase]++
+	sum, failed := tally{injected: map[string]int{}}, 0
+	for seed := *firstSeed; seed < *firstSeed+*histories && failed < 40; seed++ {
+		err := history(seed, *histories == 1, &sum)
+		if err != nil {
+			t.Errorf("seed %d: %v", seed, err)
+			failed++
+		}
+	}
+	if t.Failed() {
+		t.Fatal("to see the steps of a history, run with -histories 1 -first-seed SEED")
+	}
+	t.Logf("of %d Services, %d stay aborted, %d needed more room, and %d needed `ebb rollout retry`", sum.services, sum.aborted, sum.moreRoom, sum.byHand)
+	if *histories < 10_000 {
+		return
+	}
+	for _, entry := range diagnosis.Catalogue {
+		for _, how := range slices.Concat(momentNames, []moment{"met, lasting: true", "met, lasting: false"}) {
+			if key := fmt.Sprint(entry.Cause, " ", how); sum.injected[key] == 0 {
+				t.Errorf("no history had %s", key)
 			}
-			if ends[Complete] == 0 || ends[RolledBack] == 0 {
-				t.Errorf("the histories ended in %v", ends)
-			}
-		})
+		}
+	}
+	if sum.byHand*100 > 8*sum.services {
+		t.Errorf("%d of %d Services needed their user", sum.byHand, sum.services)
 	}
 }

@@ -30,7 +30,7 @@ func plan(s *Snapshot) (Stage, StageStatus) {
 		return standBy(s)
 	}
 	why := s.judge(&stage)
-	if share := stage.Share(stage.Target); !stage.Moving() && (stage.Good == stage.Target || !why.none() && share.Name != "" && share.Percent == 0) {
+	if share := stage.Share(stage.Target); !stage.Moving() && (stage.Good == stage.Target && share.Percent == 100 || !why.none() && share.Name != "" && share.Percent == 0) {
 		if stage.RollbackReason == "" {
 			return rest(s, stage, why, false)
 		}
@@ -48,6 +48,7 @@ func plan(s *Snapshot) (Stage, StageStatus) {
 	p.split()
 	p.bound()
 	if p.ended() {
+		s.startBackoff(&p.stage)
 		return rest(s, p.stage, why, false)
 	}
 	return p.record(), p.status()

@@ -61,8 +61,11 @@ func (p *stagePlan) observe() {
 	}
 
 	stage.Peak = max(stage.Peak, p.placed())
-	if to.lacksRoom() && budget.Swaps(p.Policy) && p.cleared() {
+	switch {
+	case to.lacksRoom() && budget.Swaps(p.Policy) && p.cleared():
 		stage.Full = true
+	case !p.cleared() && !to.Unmet && to.Placed == 0:
+		stage.Full = false // No check is under way, and it takes a pod that finds no room to start one.
 	}
 	p.budget = max(p.base, p.full)
 	switch {
@@ -76,8 +79,9 @@ func (p *stagePlan) observe() {
 	p.pause()
 }
 
-// cleared reports that an old pod may make room for the revision that gains.
-func (p *stagePlan) cleared() bool { return !p.forward() || p.to.Met || p.to.Placed > 0 }
+// cleared reports that an old pod may make room for the revision that gains. A pod
+// that only has a node proves nothing yet.
+func (p *stagePlan) cleared() bool { return !p.forward() || p.to.Met || p.to.Ready > 0 }
 
 // unchecked reports that the rollout would give up an old pod if only it were cleared.
 func (p *stagePlan) unchecked() bool {

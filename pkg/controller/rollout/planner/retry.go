@@ -40,7 +40,7 @@ func (s *Snapshot) heedRequest() {
 // traffic. It clears the verdict when the rollout is to go on.
 func (s *Snapshot) retry(stage *Stage) (trial bool) {
 	target, good, retry := s.revision(stage.Target), s.revision(stage.Good), &stage.Retry
-	if retry.Unmet && target.Met {
+	if retry.Unmet && !target.Unmet { // If nobody checks any longer, the next attempt does before it swaps.
 		retry.Unmet, retry.Swap = false, true
 		if retry.Failures == 1 { // One that comes and goes backs off like any other.
 			retry.At = s.Now
@@ -64,6 +64,8 @@ func (s *Snapshot) retry(stage *Stage) (trial bool) {
 		stage.resume(true)
 	case good.broken(), retry.Swap && (retry.Outlast == 0 || target.Exclusive || target.lacksRoom()):
 		stage.resume(false)
+	case !trying && good.Placed < good.Scale && good.confirmed.Cause == "":
+		// It would race a good pod for the room.
 	case s.inTheWay(stage):
 		if trying {
 			s.postpone(stage)
@@ -83,13 +85,20 @@ func (s *Snapshot) inTheWay(stage *Stage) bool {
 	if target.Exclusive && budget.Swaps(s.Policy) {
 		return good.Scale > 0 || good.Pods > 0
 	}
-	return good.lacksRoom() && good.Ready == 0 && (good.HasRoomForNewest || good.confirmed.Since.After(stage.Since))
+	return good.lacksRoom() && (good.HasRoomForNewest || good.confirmed.Since.After(stage.Since))
 }
 
 // postpone ends an attempt.
 func (s *Snapshot) postpone(stage *Stage) {
 	stage.Retry.Failures++
 	stage.Retry.At, stage.ServedAt = s.Now.Add(budget.Backoff(stage.Retry.Failures)), time.Time{}
+}
+
+// startBackoff counts the pause from the end of a rollback, however long that has taken.
+func (s *Snapshot) startBackoff(stage *Stage) {
+	if retry := &stage.Retry; !retry.At.IsZero() && !retry.Swap {
+		retry.At = s.Now.Add(budget.Backoff(retry.Failures))
+	}
 }
 
 func (s *Stage) resume(spare bool) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/settings/policy"
 )
 
@@ -13,13 +14,29 @@ func policyOf(strategy policy.Strategy, ratio int32) Policy {
 	return Policy{Strategy: strategy, WhenFull: policy.Wait, Ratio: ratio, StageTimeout: 2 * time.Minute}
 }
 
-// expect runs the model for as long as it gets further.
-func expect(t *testing.T, m *model, state string, words ...string) {
+// newModel returns a Service at rest, alone in a cluster of so many slots.
+func newModel(p Policy, slots int32, first template, load int32) *service {
+	c := newCluster(slots)
+	c.verbose = true
+	return c.newService(p, first, load)
+}
+
+// expect runs the model until it rests, or for 100 seconds.
+func expect(t *testing.T, m *service, state string, words ...string) {
 	t.Helper()
-	m.run(100)
-	m.demand(m.state() == state, "it is in %q, want %q", m.state(), state)
+	m.runUntil(100, m.atRest)
+	expectNow(t, m, state, words...)
+}
+
+func expectNow(t *testing.T, m *service, state string, words ...string) {
+	t.Helper()
+	if m.state() != state {
+		m.fail("it is in %q, want %q", m.state(), state)
+	}
 	for _, word := range words {
-		m.demand(strings.Contains(m.report.Message, word), "the message %q lacks %q", m.report.Message, word)
+		if !strings.Contains(m.report.Message, word) {
+			m.fail("the message %q lacks %q", m.report.Message, word)
+		}
 	}
 	if m.broken != nil {
 		t.Fatal(m.broken)
@@ -58,8 +75,9 @@ func TestStages(t *testing.T) {
 func TestAFullClusterIsNamedAndCanBeSwappedIn(t *testing.T) {
 	m := newModel(policyOf(policy.Availability, 10), 2, sized(2), 1)
 	m.update(sized(2))
-	expect(t, m, "WaitingForCapacity r1=2@100%", "room for 1 pod of r2. the cluster is full", "ebb.dev/when-full=swap")
+	expect(t, m, "WaitingForCapacity r1=2@100%", "room for 1 pod of r2. No node has room for a pod: the cluster is full", "ebb.dev/when-full=swap")
 	m.policy.WhenFull = policy.Swap
+	m.wake(&m.newest().examiner)
 	expect(t, m, "Complete r2=2@100%")
 }
 
@@ -68,43 +86,42 @@ func TestASwapAfterALongWaitGetsItsFullTime(t *testing.T) {
 	slow.drain = 200
 	m := newModel(policyOf(policy.Availability, 10), 1, slow, 1)
 	m.update(sized(1))
-	m.run(300)
+	m.pass(300)
 	m.policy.WhenFull = policy.Swap
-	m.run(150)
+	m.wake(&m.newest().examiner)
+	m.pass(150)
 	expect(t, m, "Complete r2=1@100%")
 }
 
 func TestASleepingServiceIsNotLeftToARevisionThatFindsNoRoom(t *testing.T) {
-	m := newModel(policyOf(policy.ResourceUtil, 10), 0, template{}, 0)
-	m.update(sized(1))
-	m.run(100)
+	m := newModel(policyOf(policy.ResourceUtil, 10), 1, template{size: 1}, 0)
+	m.update(template{min: 1, size: 2})
+	m.pass(100)
 	expect(t, m, "WaitingForCapacity r1=0@100%", "Rolled back to r1", "the cluster is full")
 }
 
 func TestALateAbortKeepsTheReadyPods(t *testing.T) {
 	m := newModel(policyOf(policy.Availability, 10), 11, sized(10), 10)
 	m.update(sized(10))
-	for m.stage.Share("r2").Percent < 90 {
-		m.tick()
-	}
+	m.runUntil(500, func() bool { return m.stage.Share("r2").Percent >= 90 })
 	m.aborted = true
-	m.run(200)
+	m.pass(200)
 	if m.report.Phase != RolledBack || m.fewestReady < 10 || m.broken != nil {
 		t.Errorf("it is in %s, and had only %d ready pods: %v", m.state(), m.fewestReady, m.broken)
 	}
 }
 
 func TestALackOfCapacityDoesNotCapLaterLoad(t *testing.T) {
-	free := template{start: 3, drain: 1}
+	free := template{size: 1, start: 3, drain: 1}
 	m := newModel(policyOf(policy.ResourceUtil, 10), 4, free, 4)
 	m.stolen = 1
 	m.update(free)
-	m.run(20)
+	m.pass(20)
 	m.stolen, m.slots, m.paused = 0, 20, true
-	m.run(20)
+	m.pass(20)
 	m.load = 12
-	m.run(50)
-	if m.pods() != 12 || m.broken != nil {
+	m.pass(50)
+	if m.total((*pod).live) != 12 || m.broken != nil {
 		t.Errorf("it is in %s: %v", m.state(), m.broken)
 	}
 }
@@ -134,7 +151,7 @@ func TestAWithdrawnRevisionStaysWithdrawn(t *testing.T) {
 
 func TestAStolenSlotCostsNoFurtherPod(t *testing.T) {
 	m := newModel(policyOf(policy.ResourceUtil, 10), 4, sized(4), 1)
-	m.stolen, m.alike = 1, true
+	m.stolen = 1
 	m.update(sized(4))
 	expect(t, m, "WaitingForCapacity r1=3@100%", "another workload has taken it")
 	m.stolen = 0
@@ -143,25 +160,26 @@ func TestAStolenSlotCostsNoFurtherPod(t *testing.T) {
 
 func TestTheOnlySlotGoesBackToTheOldRevisionIfTheNewOneCannotUseIt(t *testing.T) {
 	m := newModel(policyOf(policy.ResourceUtil, 10), 1, sized(1), 1)
-	m.update(template{min: 1, max: 1, start: 3, drain: 1, crashes: true})
-	expect(t, m, "RolledBack r1=0@100%", "r2 was withdrawn: it crashes")
+	m.update(sized(1)).inject(kindOf(v1.CauseCrashed), never, 1)
+	expect(t, m, "RolledBack r1=0@100%", "r2 was withdrawn: A container exits", "it crashes")
 	m.update(sized(1))
 	expect(t, m, "Complete r3=1@100%")
 }
 
 func TestASupersededRevisionGivesUpItsSlotsUnready(t *testing.T) {
 	m := newModel(policyOf(policy.ResourceUtil, 10), 2, sized(1), 1)
-	m.update(template{min: 2, max: 2, start: 1000, drain: 1})
-	expect(t, m, "Progressing r2=0@100%")
+	m.update(template{min: 2, max: 2, size: 1, start: 80, drain: 1})
+	m.pass(50)
+	expectNow(t, m, "Progressing r2=0@100%")
 	m.update(sized(1))
 	expect(t, m, "Complete r3=1@100%")
 }
 
 func TestANewRevisionIsSizedForTheLoadThatItInherits(t *testing.T) {
-	free := template{start: 3, drain: 1}
+	free := template{size: 1, start: 3, drain: 1}
 	m := newModel(policyOf(policy.Availability, 10), 20, free, 4)
 	m.update(free)
-	m.run(15)
+	m.pass(15)
 	m.load = 9
 	expect(t, m, "Complete r2=9@100%")
 	if m.fewestReady < 4 || m.mostPods > 10 {
@@ -172,15 +190,13 @@ func TestANewRevisionIsSizedForTheLoadThatItInherits(t *testing.T) {
 func TestPauseResumeAndAbort(t *testing.T) {
 	m := newModel(policyOf(policy.Availability, 10), 5, sized(4), 1)
 	m.update(sized(4))
-	for m.stage.Share("r2").Percent == 0 {
-		m.tick()
-	}
+	m.runUntil(100, func() bool { return m.stage.Share("r2").Percent > 0 })
 	m.paused = true
 	expect(t, m, "Paused r1=3@75% r2=1@25%")
 	m.aborted = true
 	expect(t, m, "RolledBack r1=4@100%", "aborted")
 	m.paused, m.aborted = false, false
-	m.tick()
+	m.pass(1)
 	expect(t, m, "Complete r2=4@100%")
 }
 
