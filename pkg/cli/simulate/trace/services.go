@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // A Service is a part of a trace.
@@ -67,7 +69,22 @@ func (t *table) services(rows []int, requests []Request) ([]Service, error) {
 		s.Requests = append(s.Requests, requests[i])
 		found[k] = s
 	}
-	return slices.SortedFunc(maps.Values(found), func(a, b Service) int {
+	services := slices.SortedFunc(maps.Values(found), func(a, b Service) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	}), nil
+	})
+	t.noteLookalikes(services)
+	return services, nil
+}
+
+// noteLookalikes names the first two Services that may be one, spelt in two ways.
+func (t *table) noteLookalikes(services []Service) {
+	spellings := map[string]string{}
+	for _, s := range services {
+		name, essence := s.Namespace+"/"+s.Name, simplify(norm.NFKC.String(s.Namespace))+"/"+simplify(norm.NFKC.String(s.Name))
+		if other, seen := spellings[essence]; seen {
+			t.notes = append(t.notes, fmt.Sprintf("%+.60q and %+.60q count as two Services; spell them alike if they are one.", other, name))
+			return
+		}
+		spellings[essence] = name
+	}
 }
