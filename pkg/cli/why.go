@@ -97,10 +97,12 @@ func accountOf(service string, newest bool, r revisionView) account {
 	say := func(format string, args ...any) {
 		a.Sentences = append(a.Sentences, sentence(fmt.Sprintf(format, args...)))
 	}
-	if r.Shortage != "" {
+	// The autoscaler's account of a pool's queue is the more exact one.
+	queued := r.Shortage != "" && r.poolWait() != nil
+	if r.Shortage != "" && !queued {
 		say("it is waiting for room for %s", counted(max(1, r.Pods.Wanted-r.Pods.placed), "pod"))
 	}
-	if trouble := r.trouble(); trouble != "" {
+	if trouble := r.trouble(); trouble != "" && !queued {
 		say("%s", trouble)
 	}
 
@@ -137,7 +139,7 @@ func accountOf(service string, newest bool, r revisionView) account {
 	switch {
 	case r.Failure != "":
 		a.Cause = causeFailing
-	case r.Shortage != "":
+	case r.Shortage != "", r.poolWait() != nil:
 		a.Cause = v1.ReasonWaitingForCapacity
 	case r.Pods.Starting > 0:
 		say("it is waiting for %s to start%s", counted(r.Pods.Starting, "pod"), prefixed(": ", r.Ready.Message))

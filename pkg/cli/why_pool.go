@@ -25,15 +25,23 @@ import (
 // maxHoldersAsked bounds the revisions whose idleness the autoscaler is asked about.
 const maxHoldersAsked = 32
 
+// poolWait is nil unless the revision waits in a pool's queue.
+func (v revisionView) poolWait() *explain.Wait {
+	if v.Decision == nil || v.Decision.Member == nil {
+		return nil
+	}
+	return v.Decision.Member.Wait
+}
+
 // placeInPool words what the autoscaler tells a member's own namespace, which has no name from another.
 func placeInPool(m *explain.Member, now time.Time) (sentences []string) {
-	idle := stateCounts{}
-	idle.add(m, 1)
+	pods := stateCounts{}
+	pods.add(m, 1)
 	switch {
 	case m.Wait != nil:
 		sentences = append(sentences, fmt.Sprintf("it has waited %s for CapacityPool %q to give it %s", age(m.Wait.Since, now), m.Pool, counted(lackedPods(m), "pod")),
 			m.Wait.Because)
-	case m.Granted > m.Wanted && idle[explain.PodIdle] > 0:
+	case m.Granted > m.Wanted && pods[explain.PodIdle] > 0:
 		sentences = append(sentences, fmt.Sprintf("CapacityPool %q keeps %s warm, until the room is needed or keepWarm has passed", m.Pool, counted(m.Granted-m.Wanted, "pod")))
 	default:
 		sentences = append(sentences, fmt.Sprintf("it shares CapacityPool %q, which grants it %s", m.Pool, counted(m.Granted, "pod")))

@@ -125,7 +125,7 @@ func dashboardQueries(namespace string) (queries []string) {
 	must(0, json.Unmarshal(must(os.ReadFile(monitoring+"dashboard.json")), &dashboard))
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			queries = append(queries, strings.NewReplacer("$namespace", namespace, "$service", ".*", "$__rate_interval", "5m").Replace(target.Expr))
+			queries = append(queries, strings.NewReplacer("$namespace", namespace, "$service", ".*", "$__rate_interval", "5m", "$__range", "1h").Replace(target.Expr))
 		}
 	}
 	return queries
@@ -148,7 +148,7 @@ func TestTelemetry(t *testing.T) {
 	if _, err := cluster.Kubectl(t.Context(), "", "-n", namespace, "scale", "deployment/app-00002-deployment", "--replicas", "0"); err != nil {
 		t.Fatal(err)
 	}
-	run := u.load(3)
+	run, stopTurns := u.load(3), u.takeTurns()
 
 	queries := dashboardQueries(namespace)
 	if len(queries) < 20 {
@@ -157,6 +157,10 @@ func TestTelemetry(t *testing.T) {
 	for _, query := range queries {
 		p.finds(true, query)
 	}
+	// What a team is charged for cannot pass the pool's one device.
+	const held, busy = "sum(rate(ebb_pool_held_device_seconds_total[10s]))", "sum(rate(ebb_pool_busy_device_seconds_total[10s]))"
+	p.finds(true, "0 < "+busy+" < "+held+" <= 1")
+	stopTurns()
 	for _, alert := range p.alerts {
 		for _, name := range regexp.MustCompile(`\b(ebb|kn)_(autoscaler|activator|workqueue|rollout|revision_(pods|request))\w+`).FindAllString(alert, -1) {
 			p.finds(true, name)
@@ -176,7 +180,7 @@ func TestTelemetry(t *testing.T) {
 	run.Stop()
 	u.followsATrace()
 
-	if err := cluster.Serving.ServingV1().Services(namespace).Delete(t.Context(), "app", metav1.DeleteOptions{}); err != nil {
+	if err := cluster.Serving.ServingV1().Services(namespace).DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
 		t.Fatal(err)
 	}
 	p.finds(false, `{k8s_namespace_name="`+namespace+`",__name__!="target_info"} or {namespace_name="`+namespace+`"}`)
