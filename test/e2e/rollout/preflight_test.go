@@ -17,10 +17,7 @@ import (
 	"github.com/ebb-serving/ebb/test/internal/kube"
 )
 
-var (
-	pullTime = flag.Duration("pull-time", 0, "have the slow registry take at least this long")
-	noPull   = flag.Bool("no-pull", false, "also measure a swap whose image is not pulled before it")
-)
+var pullTime = flag.Duration("pull-time", 0, "have the slow registry take at least this long")
 
 var oneSlot = setup{strategy: resourceUtil, slots: 1, pods: 1}
 
@@ -102,14 +99,12 @@ func TestAnImageThatANodeCannotPullCostsNoPod(t *testing.T) {
 	tr.end(1, 0)
 }
 
-func TestASwapWithoutThePull(t *testing.T) {
-	if !*noPull {
-		t.Skip("it only measures; run it with -no-pull")
-	}
+func TestTheImageIsPulledInTheSwapIfAsked(t *testing.T) {
 	tr := begin(t, device, oneSlot, onTemplate(serving.PullBeforeSwapAnnotation, "false"))
 	registry := startSlowRegistry(t, tr.cluster)
 	tr.update(kube.Image(registry.image))
 	kube.Eventually(t, "the pull to begin", registry.asked)
+	tr.ns.WaitForPods(revision(1), 0)
 	time.Sleep(*pullTime)
 	close(registry.release)
 	tr.completes(2, 1)
