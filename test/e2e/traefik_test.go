@@ -4,8 +4,13 @@ package e2e
 
 import (
 	"context"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"knative.dev/networking/pkg/apis/networking"
 
 	servingv1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/test/internal/kube"
@@ -60,4 +65,26 @@ func TestTraefikServesAsTheIngress(t *testing.T) {
 	if answers[old] < 25 || answers[old] > 75 || answers[old]+answers[latest] != 200 {
 		t.Errorf("a split of 25 to 75 gave %v", answers)
 	}
+
+	// Traefik's Ready must not pass for that of the next class.
+	for _, class := range []string{"nobody.example", live.TraefikClass} {
+		ns.Update("hello", func(s *servingv1.Service) {
+			metav1.SetMetaDataAnnotation(&s.ObjectMeta, networking.IngressClassAnnotationAltKey, class)
+		})
+		kube.Eventually(t, "the status under the class "+class, func(ctx context.Context) error {
+			s, err := cluster.Serving.ServingV1().Services(ns.Name).Get(ctx, "hello", metav1.GetOptions{})
+			if err != nil {
+				return err
+			}
+			ready := s.Conditions().GetTopLevelCondition()
+			if served := class == live.TraefikClass; ready.IsTrue() != served || !served && !strings.Contains(ready.Message, class) {
+				return fmt.Errorf("it is %+v", ready)
+			}
+			return nil
+		})
+	}
+	kube.Eventually(t, "Traefik to serve it again", func(ctx context.Context) error {
+		_, err := traefik.Call(ctx, host, 0)
+		return err
+	})
 }

@@ -38,6 +38,8 @@ func TestAServicesLifeByCommand(t *testing.T) {
 	u.expect(cli.TimedOut, "rollout status app", "Paused")
 	u.expect(cli.OK, "rollout abort app", "Rolled back to app-00001")
 	u.serves("one")
+	u.expect(cli.Failed, "deploy app -e MESSAGE=two", "whose rollout was aborted", "ebb rollout retry app")
+	u.expect(cli.TimedOut, "rollout retry app", "Paused")
 	u.expect(cli.OK, "rollout resume app", "Stage ", "Ready")
 	u.serves("two")
 	u.expect(cli.OK, "rollout undo app", "template of app-00001")
@@ -52,7 +54,9 @@ func TestAServicesLifeByCommand(t *testing.T) {
 	if code, stdout, _ := u.run(watching, "status app --watch"); code != cli.OK || !strings.Contains(stdout, "REVISION") {
 		t.Errorf("a watch exits with %d after:\n%s", code, stdout)
 	}
-	u.expect(cli.OK, "doctor", "ok: webhooks", "skipped: components")
+	if output := u.expect(cli.OK, "doctor", "ok: webhooks", "skipped: components"); strings.Contains(output, "Warning") {
+		t.Error("doctor passes on a warning about its own dry run")
+	}
 }
 
 func TestDoctorNamesTheRemedy(t *testing.T) {

@@ -60,14 +60,15 @@ func lacking(text string, words []string) error {
 	return nil
 }
 
-// expect runs a command once.
-func (u user) expect(want cli.Code, args string, words ...string) {
+// expect runs a command once, and returns what it printed.
+func (u user) expect(want cli.Code, args string, words ...string) string {
 	u.Helper()
 	code, stdout, stderr := u.run(u.Context(), args)
 	u.Logf("ebb %s\n%s%s", args, stderr, stdout)
 	if err := lacking(stdout+stderr, words); code != want || err != nil {
 		u.Fatalf("it exits with %d, want %d; %v", code, want, err)
 	}
+	return stderr + stdout
 }
 
 // why waits until the newest revision has that cause, and the text has those words.

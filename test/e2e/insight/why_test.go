@@ -69,8 +69,7 @@ func TestWhy(t *testing.T) {
 			if _, err := u.cluster.Serving.ServingV1().Services(s.Namespace).Create(u.Context(), s, metav1.CreateOptions{}); err != nil {
 				u.Fatal(err)
 			}
-			u.why("Failing", "do not stay up", "exited with code 1", "crashing, as FAULT asks", "initial-scale is 1")
-			u.why("Failing", "do not stay up", "exited with code 1", "gives up its pods")
+			u.why("Failing", "A container exits", "exited with code 1", lastWords, "Read its log with `ebb logs`", "initial-scale is 1")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
