@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 )
 
 const followInterval = 250 * time.Millisecond
@@ -24,7 +26,7 @@ func (a *app) following(cmd *cobra.Command, until goal, change mutation) *cobra.
 	var w waiting
 	cmd.Flags().BoolVar(&w.skip, "no-wait", false, "Return at once")
 	cmd.Flags().DurationVar(&w.timeout, "timeout", 10*time.Minute, "How long to wait")
-	cmd.Flags().DurationVar(&w.patience, "patience", 20*time.Second, "How long to wait for something that is missing, or for a first revision that fails")
+	cmd.Flags().DurationVar(&w.patience, "patience", diagnosis.GracePeriod, "How long to wait for something that is missing, or for a first revision that fails")
 	cmd.Flags().BoolVar(&w.probation, "probation", false, "Wait out the new revision's first minute too, in which it can still be rolled back")
 	return a.onService(cmd, func(ctx context.Context, c *cluster, name string) error {
 		asked, err := change(ctx, c, name)

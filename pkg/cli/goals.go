@@ -69,11 +69,14 @@ func settled(f *follower, s summary) (exit, bool) {
 		return exit{code: TimedOut}, true
 	case s.failed() && (s.in(planner.RolledBack) || s.newest == nil && f.retry == ""):
 		return exit{code: Failed}, true
-	case s.failed():
+	case s.failed() && !s.lacksSomething():
 		return exit{Failed, fmt.Sprintf("Ebb keeps trying until the progress deadline, and after that on \"ebb rollout retry %s\"", s.Name)}, outOfPatience
-	default:
-		return exit{TimedOut, fmt.Sprintf("the change goes on by itself once that is mended; \"ebb rollout status %s\" follows it", s.Name)}, outOfPatience
 	}
+	end := exit{TimedOut, fmt.Sprintf("the change goes on by itself once that is mended; \"ebb rollout status %s\" follows it", s.Name)}
+	if s.Ready.Status == corev1.ConditionFalse {
+		end.code = Failed
+	}
+	return end, outOfPatience
 }
 
 // resumed does not take the pause or the abort that it has just lifted for an end.
@@ -137,7 +140,7 @@ func (s summary) lacksSomething() bool {
 	} else if s.stage.Verdict == "" {
 		return false
 	}
-	return s.Ready.Status != corev1.ConditionTrue && s.Ready.Reason != v1.ReasonOutOfDate && needsAction(cause)
+	return s.Ready.Status != corev1.ConditionTrue && s.Ready.Reason != v1.ReasonOutOfDate && !s.retrying() && needsAction(cause)
 }
 
 // onProbation stays so for a fault from within the probation, until that has passed or been acted on.

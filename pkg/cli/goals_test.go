@@ -120,6 +120,7 @@ func TestWhenAWaitEnds(t *testing.T) {
 		"no room is no failure, even if it is False":   {state: []step{conditions(revisionFailed, unroutable), found(v1.CauseUnschedulable, time.Hour)}, want: waits},
 		"a missing prerequisite gets some time":        {state: []step{conditions(undecided, undecided), found(v1.CauseSecretMissing, time.Second)}, want: waits},
 		"and then is left to go on by itself":          {state: []step{conditions(undecided, undecided), found(v1.CauseSecretMissing, time.Minute)}, want: TimedOut},
+		"which is a failure if the Service says so":    {state: []step{conditions(revisionFailed, met), phase(planner.WaitingForPrerequisite, ""), found(v1.CauseImageMissing, time.Minute)}, want: Failed},
 		"a pull takes as long as it takes":             {state: []step{conditions(undecided, undecided), found(v1.CauseImagePulling, time.Hour)}, want: waits},
 		"Ready is the end":                             {state: []step{conditions(met, met), phase(planner.Complete, ""), probation(0)}, want: OK},
 		"unless the probation is to be waited out":     {probation: true, state: []step{conditions(met, met), phase(planner.Complete, ""), probation(0)}, want: waits},
@@ -160,7 +161,7 @@ Rolled back to app-1, because app-2 was withdrawn: A container exits.
 func TestAReadyServiceWaitsForNothing(t *testing.T) {
 	p := &page{}
 	summaryOf(conditions(met, met), phase(planner.Draining, "Stage 1 of 1. Waiting for 1 pod to drain and leave.")).write(p)
-	if want := "Ready app at\napp-2 has taken over, and older pods are finishing their requests.\n"; p.String() != want {
+	if want := "Ready app at\napp-2 has taken over, and older pods are finishing their requests. Its probation begins when they have left.\n"; p.String() != want {
 		t.Errorf("got %q, want %q", p, want)
 	}
 }

@@ -194,7 +194,7 @@ func (s summary) writeRollout(p *page) {
 	switch ready := s.Ready.Status == corev1.ConditionTrue; {
 	case s.Rollout == nil, p.has(s.Rollout.Message), s.Ready.Reason == v1.ReasonOutOfDate, s.Rollout.Revision != s.Revision && !ready:
 	case ready && s.in(planner.Draining):
-		p.line("%s has taken over, and older pods are finishing their requests.", s.Rollout.Revision)
+		p.line("%s has taken over, and older pods are finishing their requests. Its probation begins when they have left.", s.Rollout.Revision)
 	case ready && s.moving(): // It is behind the Service, or ahead.
 	default:
 		p.line("%s", p.unrepeated(s.Rollout.Message))

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -14,7 +15,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"knative.dev/networking/pkg/apis/networking"
-	netv1alpha1 "knative.dev/networking/pkg/apis/networking/v1alpha1"
 	"knative.dev/pkg/apis"
 	"knative.dev/pkg/apis/duck"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
@@ -40,7 +40,7 @@ type readiness struct {
 	name     string
 }
 
-// is checks the condition's status, that its message has the words, and that only a failure is Stalled.
+// is checks the condition's status, that its message has the words, and that the object is not Stalled.
 func (r readiness) is(status corev1.ConditionStatus, words ...string) kube.Check {
 	return func(ctx context.Context) error {
 		stored, err := r.cluster.Dynamic.Resource(r.resource).Namespace(r.ns.Name).Get(ctx, r.name, metav1.GetOptions{})
@@ -52,7 +52,7 @@ func (r readiness) is(status corev1.ConditionStatus, words ...string) kube.Check
 			return err
 		}
 		ready := object.Status.GetCondition(apis.ConditionReady)
-		if ready == nil || ready.Status != status || !ready.IsFalse() && object.Status.GetCondition(v1.ConditionStalled) != nil {
+		if ready == nil || ready.Status != status || object.Status.GetCondition(v1.ConditionStalled) != nil {
 			return fmt.Errorf("%s %s has %+v", r.resource.Resource, r.name, object.Status.Conditions)
 		}
 		for _, word := range words {
@@ -99,7 +99,7 @@ func TestARefusedChildIsNamedAndMadeWhenThereIsRoom(t *testing.T) {
 	cluster := sim.Start(t, sim.Options{Config: map[string]map[string]string{
 		"config-network": {"autocreate-cluster-domain-claims": "true", "external-domain-tls": "true"},
 	}})
-	// A loop that only backed off would wait for a minute by now, and take this for a timeout.
+	// An owner that no quota woke would try again only after a minute.
 	const soon = 20 * time.Second
 	const ingresses, certificates = "count/ingresses.networking.internal.knative.dev", "count/certificates.networking.internal.knative.dev"
 	type row struct {
@@ -107,13 +107,16 @@ func TestARefusedChildIsNamedAndMadeWhenThereIsRoom(t *testing.T) {
 		resource corev1.ResourceName
 		most     int64
 		of       schema.GroupVersionResource
+		// status is Unknown, but for a first revision, which keeps Knative's False.
+		status corev1.ConditionStatus
 
 		object readiness
 	}
 	rows := []*row{
-		{child: `Service "app-00001-private"`, resource: "services", most: 0, of: netv1alpha1.SchemeGroupVersion.WithResource("serverlessservices")},
+		{child: `Service "app-00001-private"`, resource: "services", most: 0, of: servicesResource, status: corev1.ConditionFalse},
 		{child: `Service "app"`, resource: "services", most: 2, of: servicesResource},
 		{child: `Configuration "app"`, resource: "count/configurations.serving.knative.dev", most: 0, of: servicesResource},
+		{child: `Revision "app-00001"`, resource: "count/revisions.serving.knative.dev", most: 0, of: servicesResource},
 		{child: `Route "app"`, resource: "count/routes.serving.knative.dev", most: 0, of: servicesResource},
 		{child: `Ingress "app"`, resource: ingresses, most: 0, of: servicesResource},
 		{child: `Certificate "route-`, resource: certificates, most: 0, of: servicesResource},
@@ -127,18 +130,12 @@ func TestARefusedChildIsNamedAndMadeWhenThereIsRoom(t *testing.T) {
 		createService(t, cluster, ns, "app", kube.Scaling("min-scale", "1"))
 	}
 	for _, r := range rows {
-		status, words := corev1.ConditionUnknown, []string{"creating " + r.child, "exceeded quota: objects"}
-		switch r.of {
-		case mappingsResource:
+		if r.of == mappingsResource {
 			r.object.ns.WaitReady("app")
 			r.object.name = mapDomain(r.object.ns)
-			fallthrough
-		case servicesResource:
-			words = append(words, "A quota is used up: ", "Raise the quota")
-		default:
-			status, r.object.name = corev1.ConditionFalse, "app-00001"
 		}
-		kube.Eventually(t, "the refusal of "+r.child, r.object.is(status, words...))
+		kube.Eventually(t, "the refusal of "+r.child, r.object.is(cmp.Or(r.status, corev1.ConditionUnknown),
+			"A quota is used up: creating "+r.child, "exceeded quota: objects", "Raise the quota"))
 	}
 	awaitQuiet(t, cluster, 3*time.Second)
 

@@ -46,7 +46,7 @@ func TestCommandsAfterAFailure(t *testing.T) {
 			u.fails("deploy app"+crashing, "Rolled back to app-00001", "A container exits", "ebb logs")
 			u.expect(cli.OK, "scale app --min 2", "Changed the bounds of app-00001", "from before this change")
 			u.ns.WaitForPods("app-00001", 2)
-			u.succeeds("deploy app -e FAULT- -e MESSAGE=mended", "app-00003 is on probation")
+			u.succeeds("deploy app -e FAULT- -e MESSAGE=mended", "app-00003", "probation")
 			u.serves("mended")
 		},
 		"undo": func(u user, first string) {
