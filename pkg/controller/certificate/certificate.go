@@ -129,7 +129,7 @@ func report(conditions apis.ConditionManager, exposure settings.Exposure, wanted
 	case refusal.OverQuota(failure) && pending != nil:
 		refusal.Mark(conditions, provisioned, v1.ReasonCertificateNotReady, failure)
 	case diagnosis.Refused(failure) && pending != nil:
-		conditions.MarkFalse(provisioned, v1.ReasonCertificateProvisionFailed, "%s", diagnosis.OfRefusal(failure.Error()).Message())
+		conditions.MarkFalse(provisioned, v1.ReasonCertificateProvisionFailed, "%s", diagnosis.OfAdmission(failure).Message())
 	case failure != nil && pending != nil:
 		conditions.MarkFalse(provisioned, v1.ReasonCertificateProvisionFailed, "%v", failure)
 	case pending == nil:

@@ -41,7 +41,7 @@ func (r *mappingReconciler) claim(ctx context.Context, m *v1beta1.DomainMapping,
 			"There is no ClusterDomainClaim %q. An administrator can create one for this namespace, or turn on autocreate-cluster-domain-claims in config-network.", m.Name)
 	case err != nil:
 		err = fmt.Errorf("claiming the domain: %w", err)
-		if diagnosis.Refused(err) {
+		if diagnosis.OfAdmission(err) != nil {
 			refusal.Mark(m.Conditions(), v1beta1.ConditionDomainClaimed, "", err)
 		}
 		return false, err

@@ -144,7 +144,7 @@ func reportWriteFailure(rev *v1.Revision, role rolloutRole, recorded *v1.Diagnos
 	case rev.Conditions().IsHappy():
 		return err
 	case diagnosis.Refused(err):
-		refusal = diagnosis.OfRefusal(err.Error())
+		refusal = *diagnosis.OfAdmission(err)
 	default:
 		rev.Status.Diagnosis = cmp.Or(rev.Status.Diagnosis, recorded)
 		if rev.Status.ObservedGeneration != rev.Generation {

@@ -192,12 +192,12 @@ func (r *sksReconciler) ensureSlices(ctx context.Context, sks *netv1alpha1.Serve
 func failed(sks *netv1alpha1.ServerlessService, reason string, err error) error {
 	conditions := sks.GetConditionSet().Manage(&sks.Status)
 	const populated = netv1alpha1.ServerlessServiceConditionEndspointsPopulated
-	switch {
+	switch found := diagnosis.OfAdmission(err); {
 	case child.IsNotOwned(err):
 		conditions.MarkFalse(populated, v1.ReasonNotOwned, "%s", err)
 		sks.Status.MarkActivatorEndpointsRemoved()
-	case diagnosis.Refused(err):
-		conditions.MarkFalse(populated, v1.ReasonFailedCreate, "%s", err)
+	case diagnosis.Refused(err), found != nil && sks.Status.ServiceName == "":
+		conditions.MarkFalse(populated, v1.ReasonFailedCreate, "%s", found.Detail)
 	case sks.Status.ServiceName == "":
 		conditions.MarkUnknown(populated, reason, "%s", err)
 	default:

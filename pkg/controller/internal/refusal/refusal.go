@@ -13,11 +13,11 @@ import (
 // Mark is condition.MarkFailure, but gives a refusal the catalogue's words, with its cause
 // as the reason. That is Unknown, since it ends when the quota or the policy changes.
 func Mark(conditions apis.ConditionManager, t apis.ConditionType, reason string, err error) {
-	if !diagnosis.Refused(err) {
+	found := diagnosis.OfAdmission(err)
+	if found == nil {
 		condition.MarkFailure(conditions, t, reason, err)
 		return
 	}
-	found := diagnosis.OfRefusal(err.Error())
 	conditions.MarkUnknown(t, string(found.Cause), "%s", found.Message())
 }
 
@@ -29,5 +29,6 @@ func Marked(c *apis.Condition) bool {
 
 // OverQuota reports whether err is the refusal of a quota that is used up.
 func OverQuota(err error) bool {
-	return diagnosis.Refused(err) && diagnosis.OfRefusal(err.Error()).Cause == v1.CauseQuotaExceeded
+	found := diagnosis.OfAdmission(err)
+	return found != nil && found.Cause == v1.CauseQuotaExceeded
 }

@@ -16,12 +16,16 @@ var (
 	webhookFailed = regexp.MustCompile(`failed calling webhook "[^"]*"`)
 )
 
-// OfAdmission returns the Finding in the error of a create, or nil if admission has not refused it.
+// Refused reports that the API server would refuse the same write again. Unlike OfAdmission it
+// leaves out a webhook that cannot be called, which must not make a failure of anything.
+func Refused(err error) bool {
+	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err) || err != nil && admissionDenied.MatchString(err.Error())
+}
+
+// OfAdmission returns the Finding in the error of a write, or nil if admission has not refused it.
 func OfAdmission(err error) *Finding {
 	switch {
-	case err == nil:
-		return nil
-	case Refused(err), admissionDenied.MatchString(err.Error()):
+	case Refused(err):
 		return new(OfRefusal(err.Error()))
 	case apierrors.IsInternalError(err) && webhookFailed.MatchString(err.Error()):
 		return &Finding{v1.CauseAdmissionRefused, webhookFailed.FindString(err.Error())}

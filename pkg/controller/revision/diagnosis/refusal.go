@@ -6,7 +6,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"knative.dev/pkg/apis"
 
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
@@ -18,11 +17,6 @@ import (
 const quotaExceeded = " is forbidden: exceeded quota: "
 
 var serviceAccountMissing = regexp.MustCompile(` is forbidden: error looking up service account \S+: (serviceaccount "[^"]*" not found)`)
-
-// Refused reports that the API server would refuse the same write again.
-func Refused(err error) bool {
-	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err)
-}
 
 func refused(f Finding) Diagnosis {
 	if f.Cause == v1.CauseNameTaken {
@@ -41,7 +35,7 @@ func PodsRefused(d *appsv1.Deployment) string {
 	return ""
 }
 
-// OfRefusal returns the Finding for the words in which the API server has refused an object.
+// OfRefusal is OfAdmission for a refusal of which a status or an Event has kept only the words.
 func OfRefusal(words string) Finding {
 	if strings.Contains(words, quotaExceeded) {
 		return Finding{v1.CauseQuotaExceeded, words}
