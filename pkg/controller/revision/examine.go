@@ -67,7 +67,9 @@ func (r *revisionReconciler) examine(ctx context.Context, rev *v1.Revision, want
 	err := errors.Join(r.readEvents(ctx, &seen.Observation, m), r.checkPrerequisites(ctx, rev, want, seen, m, cfg))
 	var changes time.Time
 	seen.diagnosis, m.history, changes = diagnosis.Diagnose(seen.Observation, m.history)
-	r.nameHolders(rev, &seen.diagnosis)
+	if seen.ChildRefused == nil { // Pods do not hold what a quota on other objects counts.
+		r.nameHolders(rev, &seen.diagnosis)
+	}
 	r.wakeAt(rev, seen.Now, changes, seen.NextSuspect(), m.events.next, m.check.next)
 	return err
 }

@@ -45,8 +45,15 @@ var pullBackOff = regexp.MustCompile(`^Back-off pulling image "[^"]*": \w+: `)
 // lostWithNode has the reasons for a container that has ended with its node or its runtime, for no fault of its own.
 var lostWithNode = []string{"ContainerStatusUnknown", "Unknown"}
 
+// missingSources has the kubelet's exact phrases for what a variable lacks. It goes on
+// saying them for a while after a check has found that to be there.
+var missingSources = map[v1.Cause]*regexp.Regexp{
+	v1.CauseSecretMissing:    regexp.MustCompile(`^(secret "[^"]*" not found|couldn't find key \S+ in Secret \S+)$`),
+	v1.CauseConfigMapMissing: regexp.MustCompile(`^(configmap "[^"]*" not found|couldn't find key \S+ in ConfigMap \S+)$`),
+}
+
 const (
-	// configError stands for a missing Secret or ConfigMap too. A check tells those apart.
+	// configError stands for a missing Secret or ConfigMap too.
 	configError = "CreateContainerConfigError"
 	// imageVolumeFailed opens the message of a container that cannot be made for one of its volumes.
 	imageVolumeFailed = "ImageVolumeMountFailed"
@@ -136,6 +143,11 @@ func signOfWaiting(c *corev1.ContainerStatus) Diagnosis {
 		return Diagnosis{}
 	}
 	cause := waitingCauses[w.Reason]
+	for missing, phrase := range missingSources {
+		if w.Reason == configError && phrase.MatchString(w.Message) {
+			cause = missing
+		}
+	}
 	if strings.HasPrefix(w.Message, imageVolumeFailed) {
 		cause = v1.CauseVolumeUnavailable
 	}
