@@ -102,6 +102,7 @@ func TestARefusedChildIsNamedAndMadeWhenThereIsRoom(t *testing.T) {
 	// An owner that no quota woke would try again only after a minute.
 	const soon = 20 * time.Second
 	const ingresses, certificates = "count/ingresses.networking.internal.knative.dev", "count/certificates.networking.internal.knative.dev"
+	const stages = "count/stagepodautoscalers.serving.knative.dev"
 	type row struct {
 		child    string
 		resource corev1.ResourceName
@@ -117,6 +118,10 @@ func TestARefusedChildIsNamedAndMadeWhenThereIsRoom(t *testing.T) {
 		{child: `Service "app"`, resource: "services", most: 2, of: servicesResource},
 		{child: `Configuration "app"`, resource: "count/configurations.serving.knative.dev", most: 0, of: servicesResource},
 		{child: `Revision "app-00001"`, resource: "count/revisions.serving.knative.dev", most: 0, of: servicesResource},
+		{child: `RolloutOrchestrator "app"`, resource: "count/rolloutorchestrators.serving.knative.dev", most: 0, of: servicesResource},
+		{child: `StagePodAutoscaler "app-0000`, resource: stages, most: 0, of: servicesResource},
+		{child: `Deployment "app-00001-deployment"`, resource: "count/deployments.apps", most: 0, of: servicesResource, status: corev1.ConditionFalse},
+		{child: `PodAutoscaler "app-00001"`, resource: "count/podautoscalers.autoscaling.internal.knative.dev", most: 0, of: servicesResource, status: corev1.ConditionFalse},
 		{child: `Route "app"`, resource: "count/routes.serving.knative.dev", most: 0, of: servicesResource},
 		{child: `Ingress "app"`, resource: ingresses, most: 0, of: servicesResource},
 		{child: `Certificate "route-`, resource: certificates, most: 0, of: servicesResource},
@@ -130,9 +135,13 @@ func TestARefusedChildIsNamedAndMadeWhenThereIsRoom(t *testing.T) {
 		createService(t, cluster, ns, "app", kube.Scaling("min-scale", "1"))
 	}
 	for _, r := range rows {
-		if r.of == mappingsResource {
+		switch {
+		case r.of == mappingsResource:
 			r.object.ns.WaitReady("app")
 			r.object.name = mapDomain(r.object.ns)
+		case r.resource == stages:
+			r.object.ns.WaitReady("app")
+			r.object.ns.Update("app", kube.Env("MESSAGE", "next"))
 		}
 		kube.Eventually(t, "the refusal of "+r.child, r.object.is(cmp.Or(r.status, corev1.ConditionUnknown),
 			"A quota is used up: creating "+r.child, "exceeded quota: objects", "Raise the quota"))

@@ -6,6 +6,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -22,6 +23,7 @@ import (
 	generated "github.com/ebb-serving/ebb/pkg/client/injection/reconciler/serving/v1/service"
 	autoscalinglisters "github.com/ebb-serving/ebb/pkg/client/listers/autoscaling/v1alpha1"
 	listers "github.com/ebb-serving/ebb/pkg/client/listers/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
 	"github.com/ebb-serving/ebb/pkg/controller/rollout/planner"
 	"github.com/ebb-serving/ebb/pkg/controller/route/referrers"
 	"github.com/ebb-serving/ebb/pkg/kube/child"
@@ -46,6 +48,7 @@ type rolloutReconciler struct {
 	// A plan must start from the last one, however far the caches lag.
 	orchestrators *mutation.Cache[*v1.RolloutOrchestrator]
 	stages        *mutation.Cache[*v1.StagePodAutoscaler]
+	quotas        *refusal.Waitlist
 	wake          func(loop.Key, time.Duration)
 }
 
@@ -72,7 +75,7 @@ func New(d *daemon.Daemon, g *loop.Group) {
 	l := g.Add("rollout",
 		generated.NewReconciler(context.Background(), d.Logger, d.Ebb, kinds.Services().Lister(), d.Recorder, r, status.SkipGenerated),
 		kinds.Services().Informer())
-	r.wake = l.EnqueueAfter
+	r.wake, r.quotas = l.EnqueueAfter, refusal.NewWaitlist(d, l, kinds.Services().Informer())
 	d.Metrics.Add(stagesSource(kinds.RolloutOrchestrators().Lister(), l))
 
 	ofService := loop.Label(serving.ServiceLabel)
@@ -104,6 +107,11 @@ func New(d *daemon.Daemon, g *loop.Group) {
 }
 
 func (r *rolloutReconciler) ReconcileKind(ctx context.Context, s *v1.Service) reconciler.Event {
+	err := r.reconcile(ctx, s)
+	return r.quotas.Await(s, cmp.Or(r.reportRefusal(ctx, s, err), err))
+}
+
+func (r *rolloutReconciler) reconcile(ctx context.Context, s *v1.Service) error {
 	svc, found := r.gather(s)
 	if !found {
 		return nil // The Configuration's status brings the next reconcile.

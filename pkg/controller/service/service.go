@@ -63,6 +63,7 @@ func (r *serviceReconciler) ReconcileKind(ctx context.Context, s *v1.Service) re
 func (r *serviceReconciler) reconcile(ctx context.Context, s *v1.Service) error {
 	config, err := r.ensureConfiguration(ctx, s)
 	defer reportStall(s, config)
+	defer dropEarlierFailure(s)
 	if err != nil {
 		return reportFailure(s, v1.ServiceConditionConfigurationsReady, err)
 	}
@@ -85,6 +86,9 @@ func (r *serviceReconciler) reconcile(ctx context.Context, s *v1.Service) error 
 	condition.PropagateReason(s.Conditions(), v1.ServiceConditionConfigurationsReady)
 	if (ro.Spec.Moving() || ro.Spec.Progress.Target != "" && ro.Conditions().GetTopLevelCondition().IsUnknown()) && !s.Status.GetCondition(v1.ServiceConditionConfigurationsReady).IsFalse() {
 		condition.PropagateReason(s.Conditions(), v1.ServiceConditionRoutesReady) // The rollout knows more still.
+	}
+	if refused := s.Status.GetCondition(v1.ServiceConditionRolloutAdmitted); refused != nil {
+		condition.Mirror(s.Conditions(), v1.ServiceConditionRoutesReady, refused)
 	}
 	return nil
 }

@@ -104,27 +104,32 @@ func TestService(t *testing.T) {
 func TestOnlyAFailureOfThePresentSpecIsStalled(t *testing.T) {
 	const ready, stalled = apis.ConditionReady, v1.ConditionStalled
 	for rule, tt := range map[string]struct {
-		configuration corev1.ConditionStatus
-		route, pin    string
-		noRoom, want  bool
+		configuration         corev1.ConditionStatus
+		route, pin            string
+		reason                string
+		noRoom, want, earlier bool
 	}{
 		"the first revision waits for room":          {configuration: corev1.ConditionFalse, route: v1.ReasonRevisionMissing, noRoom: true},
 		"the revision has failed":                    {configuration: corev1.ConditionFalse, route: v1.ReasonRevisionMissing, want: true},
-		"a new template is on its way":               {configuration: corev1.ConditionUnknown, route: v1.ReasonRolledBack},
-		"the Route has yet to see the good revision": {configuration: corev1.ConditionTrue, route: v1.ReasonRevisionMissing},
+		"a new template is on its way":               {configuration: corev1.ConditionUnknown, reason: v1.ReasonOutOfDate, route: v1.ReasonRolledBack, earlier: true},
+		"a quota refuses its revision":               {configuration: corev1.ConditionUnknown, reason: string(v1.CauseQuotaExceeded), route: v1.ReasonRolledBack, earlier: true},
+		"its revision is starting":                   {configuration: corev1.ConditionUnknown, route: v1.ReasonRevisionMissing, earlier: true},
+		"a withdrawn revision has a trial pod":       {configuration: corev1.ConditionUnknown, route: v1.ReasonRolledBack},
+		"the Route has yet to see the good revision": {configuration: corev1.ConditionTrue, route: v1.ReasonRevisionMissing, earlier: true},
 		"a pinned revision is missing":               {configuration: corev1.ConditionTrue, route: v1.ReasonRevisionMissing, pin: "gone", want: true},
 		"the rollout was rolled back":                {configuration: corev1.ConditionTrue, route: v1.ReasonRolledBack, want: true},
 	} {
 		s := &v1.Service{}
 		s.Spec.Traffic = []v1.TrafficTarget{{RevisionName: tt.pin}}
-		s.Conditions().SetCondition(apis.Condition{Type: v1.ServiceConditionConfigurationsReady, Status: tt.configuration})
+		s.Conditions().SetCondition(apis.Condition{Type: v1.ServiceConditionConfigurationsReady, Status: tt.configuration, Reason: tt.reason})
 		s.Conditions().MarkFalse(v1.ServiceConditionRoutesReady, tt.route, "")
 		config := &v1.Configuration{}
 		if !tt.noRoom {
 			config.Conditions().SetCondition(apis.Condition{Type: stalled, Status: corev1.ConditionTrue})
 		}
+		dropEarlierFailure(s)
 		reportStall(s, config)
-		rt.Equal(t, rule, []bool{s.Status.GetCondition(ready).IsFalse(), s.Status.GetCondition(stalled).IsTrue()}, []bool{true, tt.want})
+		rt.Equal(t, rule, []bool{s.Status.GetCondition(ready).IsFalse(), s.Status.GetCondition(stalled).IsTrue()}, []bool{!tt.earlier, tt.want})
 	}
 }
 

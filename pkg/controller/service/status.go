@@ -84,15 +84,30 @@ func rolloutCondition(s *v1.Service, ro *v1.RolloutOrchestrator, migrated bool) 
 	return &unready
 }
 
+// dropEarlierFailure keeps a failure of the traffic from passing for that of a newer template.
+// Clients take a False Ready for the outcome of their edit once the generation is observed.
+func dropEarlierFailure(s *v1.Service) {
+	configuration, routes := s.Status.GetCondition(v1.ServiceConditionConfigurationsReady), s.Status.GetCondition(v1.ServiceConditionRoutesReady)
+	if !routes.IsFalse() || configuration.IsFalse() {
+		return
+	}
+	noRevision := configuration.GetReason() == v1.ReasonOutOfDate || refusal.Marked(configuration)
+	if noRevision || routes.Reason == v1.ReasonRevisionMissing && !pinned(s) || routes.Reason == v1.ReasonRevisionNameTaken {
+		s.Conditions().MarkUnknown(v1.ServiceConditionRoutesReady, v1.ReasonOutOfDate, "The Route has not yet taken in the latest revision.")
+		condition.PropagateReason(s.Conditions(), v1.ServiceConditionConfigurationsReady)
+	}
+}
+
+func pinned(s *v1.Service) bool {
+	return slices.ContainsFunc(s.Spec.Traffic, func(t v1.TrafficTarget) bool { return t.RevisionName != "" })
+}
+
 // reportStall passes over a Route's failure that may be from before the present template.
 // config is nil if it could not be written.
 func reportStall(s *v1.Service, config *v1.Configuration) {
-	pinned := slices.ContainsFunc(s.Spec.Traffic, func(t v1.TrafficTarget) bool { return t.RevisionName != "" })
 	switch configuration := s.Status.GetCondition(v1.ServiceConditionConfigurationsReady); {
 	case configuration.IsUnknown(), configuration.IsFalse() && config != nil && config.Status.GetCondition(v1.ConditionStalled) == nil:
 		condition.ClearStalled(s.Conditions())
-	case configuration.IsTrue() && !pinned:
-		condition.MarkStalled(s.Conditions(), v1.ReasonRevisionMissing)
 	default:
 		condition.MarkStalled(s.Conditions())
 	}

@@ -73,4 +73,8 @@ const (
 // while a Revision that has traffic lacks a pod. Its reason is the Cause.
 const ServiceConditionPodsAvailable apis.ConditionType = "PodsAvailable"
 
+// ServiceConditionRolloutAdmitted is there while the API server refuses the Service's
+// RolloutOrchestrator or a StagePodAutoscaler. RoutesReady repeats it.
+const ServiceConditionRolloutAdmitted apis.ConditionType = "RolloutAdmitted"
+
 var serviceConditions = apis.NewLivingConditionSet(ServiceConditionConfigurationsReady, ServiceConditionRoutesReady)
