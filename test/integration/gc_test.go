@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/test/internal/kube"
 	"github.com/ebb-serving/ebb/test/internal/sim"
@@ -71,4 +72,46 @@ func TestRequestsThatWaitOutliveTheirRevisionsRoute(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestRequestsByNameOutliveAWithdrawnRevisionsTag(t *testing.T) {
+	cluster := sim.Start(t, sim.Options{Config: quickScaling(nil)})
+	ns := cluster.NewNamespace(t)
+	const withdrawn, requests = "app-00002", 20
+	ns.Deploy("app", kube.Concurrency(1), kube.Scaling("min-scale", "1"), kube.Scaling("max-scale", "1"))
+	ns.Update("app", kube.Env("MESSAGE", "next"), func(s *v1.Service) {
+		metav1.SetMetaDataAnnotation(&s.ObjectMeta, serving.AbortRolloutAnnotation, withdrawn)
+	})
+	kube.Eventually(t, "the abort", func(ctx context.Context) error {
+		ro, err := cluster.Serving.ServingV1().RolloutOrchestrators(ns.Name).Get(ctx, "app", metav1.GetOptions{})
+		if err == nil && !ro.Conditions().GetTopLevelCondition().IsFalse() {
+			err = fmt.Errorf("the rollout has %+v", ro.Status.Conditions)
+		}
+		return err
+	})
+	ns.Update("app", func(s *v1.Service) {
+		s.Spec.Traffic = append(s.Spec.Traffic, v1.TrafficTarget{RevisionName: withdrawn, Tag: "next"})
+	})
+	kube.Eventually(t, "the tag to answer", func(ctx context.Context) error {
+		_, err := cluster.Gateway.Call(ctx, ns.Host("next-app"), 0)
+		return err
+	})
+
+	cluster.Gateway.Patience = 30 * time.Second
+	results := make(chan error, requests)
+	for range requests {
+		go func() {
+			_, err := cluster.Gateway.Call(t.Context(), ns.Host("next-app"), 300*time.Millisecond)
+			results <- err
+		}()
+	}
+	for i := range requests {
+		if i == 2 {
+			ns.Update("app", func(s *v1.Service) { s.Spec.Traffic = s.Spec.Traffic[:1] })
+		}
+		if err := <-results; err != nil {
+			t.Fatalf("request %d: %v", i, err)
+		}
+	}
+	ns.WaitForPods(withdrawn, 0)
 }

@@ -79,6 +79,8 @@ func (svc *serviceSnapshot) describe(rev *revisionSnapshot, u usage) planner.Rev
 	if rev.pinned {
 		steady, burst := u.pods(how, rev.percent)
 		r.Reserved = max(1, how.Min, steady, burst)
+	} else if pods := svc.leftFromPin(rev); pods > 0 {
+		r.Reserved, r.Unpinned = pods, true
 	}
 	if rev == svc.newest {
 		r.Min = how.StartingScale()
@@ -97,6 +99,22 @@ func (svc *serviceSnapshot) describe(rev *revisionSnapshot, u usage) planner.Rev
 	r.Diagnosis, r.Met, r.Unmet = ptr.Deref(rev.Status.Diagnosis, v1.Diagnosis{}), met.IsTrue(), met.IsFalse()
 	r.HasRoomForNewest, r.Exclusive = workload.FitsRoomOf(&svc.newest.Spec.PodSpec, &rev.Spec.PodSpec), workload.Exclusive(&rev.Spec.PodSpec)
 	return r
+}
+
+// leftFromPin returns the pods that a withdrawn target keeps for requests that came to it by
+// name. No other revision may answer those, and its bound of zero would stay for good.
+func (svc *serviceSnapshot) leftFromPin(rev *revisionSnapshot) int32 {
+	entry := svc.orchestrator.Spec.Entry(rev.Name)
+	if rev != svc.newest || entry == nil || entry.Percent != nil || rev.autoscaler == nil || rev.deployment == nil {
+		return 0
+	}
+	switch {
+	case entry.TargetReplicas == nil:
+		return max(1, ptr.Deref(rev.deployment.Spec.Replicas, 1))
+	case !svc.routed() || !rev.measured() || rev.stage.Status.Concurrency.StableMilli > 0:
+		return entry.ReservedReplicas
+	}
+	return 0
 }
 
 // dialableAt allows for kube-proxy if this Service alone has another ingress. Where

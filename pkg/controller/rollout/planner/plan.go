@@ -119,8 +119,9 @@ func rest(s *Snapshot, stage Stage, why withdrawal, trial bool) (Stage, StageSta
 		return at, StageStatus{Phase: Complete, Message: fmt.Sprintf("The rollout is complete: %s has all of %s.", at.Target, s.traffic())}
 	}
 
-	at.Shares = []Share{{Name: at.Good, Percent: 100}, {Name: at.Target, Bounded: true}}
-	if target := s.revision(at.Target); target.Reserved > 0 {
+	target := s.revision(at.Target)
+	at.Shares = []Share{{Name: at.Good, Percent: 100}, {Name: at.Target, Bounded: true, Reserved: target.Reserved}}
+	if target.Reserved > 0 && !target.Unpinned {
 		at.Shares[1] = Share{Name: at.Target}
 	} else if trial {
 		at.Shares[1].Least, at.Shares[1].Pods, at.Since = 1, 1, stage.Since

@@ -61,6 +61,8 @@ type Revision struct {
 	// Reserved is the pods that its pinned traffic needs, and at least 1 if it has
 	// any. They are outside the rollout.
 	Reserved int32
+	// Unpinned says that Reserved is only for the requests from before its pin was removed.
+	Unpinned bool
 	Demand   Demand
 
 	// Scale is its Deployment's.
