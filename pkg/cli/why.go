@@ -99,8 +99,8 @@ func accountOf(service string, newest bool, r revisionView) account {
 	}
 	// The autoscaler's account of a pool's queue is the more exact one.
 	queued := r.Shortage != "" && r.poolWait() != nil
-	if r.Shortage != "" && !queued {
-		say("it is waiting for room for %s", counted(max(1, r.Pods.Wanted-r.Pods.placed), "pod"))
+	if unplaced := r.Pods.Wanted - r.Pods.placed; r.Shortage != "" && !queued && unplaced > 0 {
+		say("it is waiting for room for %s", counted(unplaced, "pod"))
 	}
 	if trouble := r.trouble(); trouble != "" && !queued {
 		say("%s", trouble)
@@ -121,7 +121,7 @@ func accountOf(service string, newest bool, r revisionView) account {
 			say("it is panicking, so it follows the short window and gives up no pod until the burst is over")
 		case d.Pods == 0 && r.Pods.Wanted > 0 && d.Member == nil:
 			say("its last pod goes once the activator has stood in for it for the grace period")
-		case d.Pods == 0 && r.Pods.Wanted == 0 && rule == scaling.ReasonIdle:
+		case d.Pods == 0 && r.Pods.Wanted == 0 && rule == scaling.ReasonIdle && r.trouble() == "":
 			say("the next request wakes it")
 		}
 		if d.Member != nil {
