@@ -12,6 +12,7 @@ import (
 	"knative.dev/pkg/kmap"
 
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/kube/loop"
 	"github.com/ebb-serving/ebb/pkg/kube/patch"
@@ -29,15 +30,17 @@ const (
 
 func namespaceKey(namespace string) loop.Key { return loop.Key{Namespace: namespace} }
 
-// watchQuotas has a change of quota reconcile the revisions that quota has refused something.
-func watchQuotas(l *loop.Loop, quotas, revisions cache.SharedIndexInformer) {
+// watchQuotas has a change of quota reconcile the revisions that quota has refused something, but for those on the waitlist.
+func watchQuotas(l *loop.Loop, quotas, revisions cache.SharedIndexInformer, waitlist *refusal.Waitlist) {
 	refused := loop.NewIndex(revisions, "over-quota", func(rev *v1.Revision) []loop.Key {
 		if d := rev.Status.Diagnosis; d != nil && (d.Cause == v1.CauseQuotaExceeded || d.Cause == v1.CauseQuotaTooSmall) {
 			return []loop.Key{namespaceKey(rev.Namespace)}
 		}
 		return nil
 	})
-	loop.Watch(l, quotas, func(q *corev1.ResourceQuota) []loop.Key { return loop.Keys(refused(namespaceKey(q.Namespace))) })
+	loop.Watch(l, quotas, func(q *corev1.ResourceQuota) []loop.Key {
+		return slices.DeleteFunc(loop.Keys(refused(namespaceKey(q.Namespace))), waitlist.Has)
+	})
 }
 
 // nudge has Kubernetes try a refused pod or claim again when what refused it may have changed.
@@ -53,9 +56,9 @@ func (r *revisionReconciler) nudge(ctx context.Context, seen childState, m *memo
 }
 
 // nudged returns o's annotations with the present state of all that can end a refusal.
-func (r *revisionReconciler) nudged(o metav1.Object, refusal string, metAt time.Time) map[string]string {
+func (r *revisionReconciler) nudged(o metav1.Object, words string, metAt time.Time) map[string]string {
 	annotations := kmap.Copy(o.GetAnnotations())
-	if diagnosis.OfRefusal(refusal).Cause == v1.CauseQuotaExceeded {
+	if diagnosis.OfRefusal(words).Cause == v1.CauseQuotaExceeded {
 		var versions []string
 		for _, q := range r.quotasIn(namespaceKey(o.GetNamespace())) {
 			versions = append(versions, q.ResourceVersion)

@@ -24,6 +24,7 @@ import (
 	autoscalinglisters "github.com/ebb-serving/ebb/pkg/client/listers/autoscaling/v1alpha1"
 	poollisters "github.com/ebb-serving/ebb/pkg/client/listers/pool/v1alpha1"
 	listers "github.com/ebb-serving/ebb/pkg/client/listers/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/internal/refusal"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/digest"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/prepull"
@@ -51,6 +52,7 @@ type revisionReconciler struct {
 	quotasIn             loop.Index[*corev1.ResourceQuota]
 	revisionsOf, holders loop.Index[*v1.Revision]
 	serverlessServices   networkinglisters.ServerlessServiceLister
+	waitlist             *refusal.Waitlist
 	memories             memories
 	pulls                *prepull.Puller
 	digests              *digest.Resolver
@@ -104,7 +106,8 @@ func add(d *daemon.Daemon, g *loop.Group, lookup digest.Lookup) {
 			return rev.IsReady() && rev.Name != ro.Spec.Progress.Target && rev.Status.GetCondition(v1.RevisionConditionPodsCurrent) == nil
 		}))
 	})
-	watchQuotas(l, quotas, kinds.Revisions().Informer())
+	r.waitlist = refusal.NewWaitlist(d, l, kinds.Revisions().Informer())
+	watchQuotas(l, quotas, kinds.Revisions().Informer(), r.waitlist)
 	d.Settings.OnChange(l.Resync, settings.DeploymentMap, settings.AutoscalerMap, settings.FeaturesMap, settings.ObservabilityMap, settings.RolloutMap)
 }
 
@@ -117,10 +120,10 @@ func (r *revisionReconciler) ObserveDeletion(_ context.Context, key loop.Key) er
 }
 
 func (r *revisionReconciler) ReconcileKind(ctx context.Context, rev *v1.Revision) reconciler.Event {
-	return status.Reconcile(ctx, r.Ebb.ServingV1().Revisions(rev.Namespace), rev, r.reconcile,
+	return r.waitlist.Await(rev, status.Reconcile(ctx, r.Ebb.ServingV1().Revisions(rev.Namespace), rev, r.reconcile,
 		func(rev *v1.Revision) bool {
 			return rev.Conditions().GetTopLevelCondition().Message != "" || rev.Status.GetCondition(v1.RevisionConditionPrerequisitesMet) != nil
-		})
+		}))
 }
 
 func (r *revisionReconciler) reconcile(ctx context.Context, rev *v1.Revision) error {

@@ -75,6 +75,13 @@ func (w *Waitlist) Await(owner metav1.Object, err error) error {
 	return controller.NewRequeueAfter(recheck)
 }
 
+// Has reports whether an owner waits, and so needs nobody else to wake it.
+func (w *Waitlist) Has(key loop.Key) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.waiting[key.Namespace], func(other waiter) bool { return other.key == key })
+}
+
 func (w *Waitlist) admit(namespace string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
