@@ -53,18 +53,19 @@ func (m *member) asks() Claim {
 }
 
 func (m *member) entitlement() Claim {
+	have := m.have + m.awaited
 	switch {
-	case m.have >= m.Wanted:
+	case have >= m.Wanted:
 		return ""
-	case m.have < m.Min:
+	case have < m.Min:
 		return ClaimMinScale
-	case m.have == 0 && m.Waiting > 0:
+	case have == 0 && m.Waiting > 0:
 		return ClaimFirstPod
-	case m.have > 0 && m.have < m.Needed:
+	case have > 0 && have < m.Needed:
 		return ClaimFurtherPod
-	case m.have < m.Required:
+	case have < m.Required:
 		return ClaimFirstStart
-	case m.have > 0 || m.unplaced > 0:
+	case have > 0 || m.unplaced > 0:
 		return ClaimSpare
 	default: // It was displaced, and no request has come since.
 		return ""
@@ -177,17 +178,34 @@ func (l *ledger) serveTurns(guaranteed bool) {
 	}
 	slices.SortStableFunc(due, func(a, b *member) int { return a.next.waitingSince.Compare(b.next.waitingSince) })
 	starting := slices.ContainsFunc(l.members, func(m *member) bool {
-		return m.Waiting == 0 && m.have > 0 && m.have <= m.Required && m.have > m.Min && !m.blocked() &&
-			(m.have-m.roomless > m.next.placed || slices.ContainsFunc(m.pods, func(p *pod) bool { return p.Phase == Starting }))
+		return m.Waiting == 0 && m.have <= m.Required && m.have > m.Min && m.expectsPod()
 	})
-	for _, m := range due {
-		firstStart := m.asks() == ClaimFirstStart
-		if guaranteed && !m.servedWithGuarantees(ClaimTurn) || firstStart && starting {
-			continue
-		}
-		served := l.serve(claim{member: m, kind: ClaimTurn, guaranteed: m.withinGuarantee()})
-		starting = starting || served && firstStart && m.wait.Reason != WaitNewNode
+	turn := func(m *member) bool {
+		return l.serve(claim{member: m, kind: ClaimTurn, guaranteed: m.withinGuarantee()})
 	}
+	for _, m := range due {
+		switch kind := m.asks(); {
+		case guaranteed && !m.servedWithGuarantees(ClaimTurn):
+		case kind == ClaimFirstPod:
+			turn(m)
+		case kind == ClaimFirstStart && !starting:
+			// A Service has one turn at a time, and its waiting requests come first.
+			siblings := m.service.members
+			if i := slices.IndexFunc(siblings, func(m *member) bool { return m.asks() == ClaimFirstPod }); i >= 0 {
+				turn(siblings[i])
+			}
+			if !slices.ContainsFunc(siblings, (*member).expectsPod) {
+				turn(m)
+				starting = m.expectsPod()
+			}
+		}
+	}
+}
+
+// expectsPod reports whether a pod of the member is starting, or has room promised on a node.
+func (m *member) expectsPod() bool {
+	promised := m.have > m.next.placed && m.wait.Reason != WaitNewNode && !m.blocked()
+	return promised || slices.ContainsFunc(m.pods, func(p *pod) bool { return p.Phase == Starting })
 }
 
 // serveFairly serves the claims of one kind a pod at a time, each time in the namespace that

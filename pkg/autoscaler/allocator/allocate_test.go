@@ -159,6 +159,11 @@ func TestOrderOfService(t *testing.T) {
 			pool(two, model("a", "busy").waiting(1, 2), model("b", "busy").priority(1)).after(time.Hour).then(model("a", "busy").waiting(1, 2), model("b", "busy").priority(1), w.minScale(1)),
 			"a=0-a0(Busy b) b=1 w=0(Draining a) a0>w:MinScale",
 		},
+		{
+			"a Service has one turn at a time",
+			pool(two, model("a", "busy"), model("b", "busy"), model("new").firstStart().replacing("s"), model("old").waiting(1, 1).replacing("s")).after(2 * time.Minute),
+			"a=0-a0 b=1 new=0(Busy b) old=0(Draining a) a0>old:Turn",
+		},
 		{"min-scale gives no turn", pool(one, model("a", "idle").minScale(1), w).after(time.Hour), "a=1 w=0(Reserved a)"},
 		{
 			"one first start at a time gets a turn",
@@ -181,6 +186,7 @@ func TestVictims(t *testing.T) {
 		{"a failing pod goes first", pool(two, model("a", "idle"), model("b", "failing").called(9), w), "a=1 b=0-b0 w=0(Draining b) b0>w:FirstPod"},
 		{"a pod that has just started stays", pool(one, model("a", "fresh"), w), "a=1 w=0(MinResidency a)"},
 		{"and so does a busy one meanwhile", pool([]int32{3}, model("a", "fresh"), model("b", "busy", "busy"), w), "a=1 b=2 w=0(MinResidency a)"},
+		{"it is not replaced meanwhile", pool([]int32{1, 1}, model("a", "starting").waiting(1, 1), w.on("n0")).after(time.Hour), "a=1 w=0(MinResidency a)"},
 		{"one that nobody has called does not", pool(one, model("a", "fresh").called(0), w), "a=0-a0 w=0(Draining a) a0>w:FirstPod"},
 		{"a starting pod gives no turn", pool(one, model("a", "starting"), w).after(time.Hour), "a=1 w=0(MinResidency a)"},
 		{"an unheard pod stays", pool(one, model("a", "idle").with(func(m *Member) { m.Partial = true }), w).after(time.Hour), "a=1 w=0(MinResidency a)"},

@@ -44,6 +44,7 @@ func DemandOf(p scaling.Policy, in scaling.Input, d scaling.Decision, step scali
 
 // bounded returns the Demand with no figure above the one that includes it.
 func (d Demand) bounded() Demand {
+	d.Max = max(d.Max, 0)
 	d.Wanted = min(d.Wanted, d.Max)
 	d.Needed, d.Min, d.Required = min(d.Needed, d.Wanted), min(d.Min, d.Wanted), min(d.Required, d.Wanted)
 	return d

@@ -93,6 +93,8 @@ type member struct {
 	scale, have int32
 	// unplaced pods were granted before, and have no node yet.
 	unplaced int32
+	// awaited pods stay for now, and are not in have, since a claim is next in line for them.
+	awaited int32
 	// roomless pods are in the scale, and have no free room.
 	roomless int32
 	// surge pods have a node though they are beyond the scale. pendingSurge pods have none.

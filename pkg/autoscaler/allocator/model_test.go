@@ -175,8 +175,8 @@ func (m *moment) capacityHolds() string {
 			total -= max(0, min(g.Pods, a.replicas)-a.count(Starting, Ready)) * a.Devices
 		}
 		held[a.Key.Namespace] += devices
-		if held[a.Key.Namespace] > m.limit(a.Key.Namespace) || g.Pods > a.Max {
-			return fmt.Sprintf("%v takes its namespace to %d devices", a.Key, held[a.Key.Namespace])
+		if held[a.Key.Namespace] > m.limit(a.Key.Namespace) || g.Pods > max(a.Wanted, a.count(Starting, Ready)) {
+			return fmt.Sprintf("%v gets %d pods, and its namespace %d devices", a.Key, g.Pods, held[a.Key.Namespace])
 		}
 	}
 	if total > m.capacity() {

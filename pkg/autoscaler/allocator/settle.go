@@ -60,6 +60,7 @@ func (l *ledger) settle(c claim, p plan, found bool) bool {
 func (l *ledger) await(p *pod) {
 	p.release(l, -p.member.Devices, p.frees)
 	p.release(l, p.member.Devices, outOfSight)
+	p.member.awaited++
 	if p.Phase != Ready {
 		p.member.unready++ // It is still there, and would be the one to go if its member lost another.
 	}
