@@ -26,6 +26,11 @@ type previousTemplate struct {
 	Template corev1.PodTemplateSpec `json:"template"`
 }
 
+func previousOf(d *appsv1.Deployment) (was previousTemplate, found bool) {
+	err := json.Unmarshal([]byte(d.Annotations[workload.PreviousAnnotation]), &was)
+	return was, err == nil
+}
+
 // hasUpgradeState reports whether d has anything of a sidecar upgrade left on it.
 func hasUpgradeState(d *appsv1.Deployment) bool {
 	return d.Annotations[upgraderecord.Annotation] != "" || d.Spec.MinReadySeconds == never || d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType
@@ -35,13 +40,14 @@ func hasUpgradeState(d *appsv1.Deployment) bool {
 func applyDecision(d, want *appsv1.Deployment, s upgrade.Snapshot, decision upgrade.Decision) {
 	switch decision.Rewrite {
 	case upgrade.ToWanted:
-		annotate(d, workload.PreviousAnnotation, previousTemplate{d.Labels[serving.DeploymentHashLabel], d.Spec.Template})
+		if !s.Record.Mixed() { // A template that no pod has served with is no way back.
+			annotate(d, workload.PreviousAnnotation, previousTemplate{d.Labels[serving.DeploymentHashLabel], d.Spec.Template})
+		}
 		workload.UpdateDeployment(d, want)
 		workload.UpdateTemplate(d, want)
 	case upgrade.ToPrevious:
 		// Without the record, the failure that follows ends the upgrade.
-		var was previousTemplate
-		if err := json.Unmarshal([]byte(d.Annotations[workload.PreviousAnnotation]), &was); err == nil {
+		if was, found := previousOf(d); found {
 			d.Labels[serving.DeploymentHashLabel], d.Spec.Template = was.Hash, was.Template
 		}
 	case upgrade.Keep:
@@ -51,7 +57,7 @@ func applyDecision(d, want *appsv1.Deployment, s upgrade.Snapshot, decision upgr
 	}
 	setStrategy(d, want, s, decision)
 
-	if phase := decision.Record.Phase; phase != upgraderecord.Advancing && phase != upgraderecord.Halting {
+	if !decision.Record.MayGoBack() {
 		delete(d.Annotations, workload.PreviousAnnotation)
 	}
 	if decision.Record.Phase == "" {

@@ -33,6 +33,8 @@ type childState struct {
 	alwaysSchedulable bool
 	// diagnosis is set by examine.
 	diagnosis diagnosis.Diagnosis
+	// pulling is set by whoever needs the revision's pull pods.
+	pulling bool
 }
 
 func (s childState) serving() bool { return s.deployment.Status.ReadyReplicas > 0 }

@@ -1,8 +1,10 @@
 package revision
 
 import (
+	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +12,8 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/upgrade"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/workload"
 	"github.com/ebb-serving/ebb/pkg/kube/daemon"
@@ -19,10 +23,21 @@ import (
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
 
-// Keys of upgradeLimiter.recorded. Those of failures have the sidecar as their name.
+// Keys of upgradeLimiter.recorded. Those of trials have the sidecar as their name.
 var underWay = loop.Key{Namespace: "under way"}
 
-func failedWith(sidecar string) loop.Key { return loop.Key{Namespace: "failed", Name: sidecar} }
+func trialsOf(sidecar string) loop.Key { return loop.Key{Namespace: "trials", Name: sidecar} }
+
+// An attempt is an upgrade that is under way.
+type attempt struct {
+	// configuration has no name for a revision without one.
+	configuration loop.Key
+	holdsSlot     bool
+}
+
+func configurationOf(o metav1.Object) loop.Key {
+	return loop.Key{Namespace: o.GetNamespace(), Name: o.GetLabels()[serving.ConfigurationLabel]}
+}
 
 // upgradeLimiter lets a few revisions at a time upgrade their sidecars. The Deployments
 // record who holds an upgrade slot, so a restart loses only the order of the queue.
@@ -33,16 +48,16 @@ type upgradeLimiter struct {
 	readyOf  loop.Index[*corev1.Pod] // by sidecar
 
 	mu sync.Mutex
-	// granted has the slots that the cache may not show yet. It is no mutation cache:
+	// granted has the attempts that the cache may not show yet. It is no mutation cache:
 	// a slot is reserved before its write is sent, or two workers could both take the last.
-	granted map[loop.Key]bool
+	granted map[loop.Key]attempt
 	// queue has each waiting revision once, with its ticket number.
 	queue      map[loop.Key]uint64
 	lastTicket uint64
 	// sidecar is that of cfg.
 	cfg     *settings.Snapshot
 	sidecar string
-	// verified is the last sidecar that was seen ready, and resyncDue says that a
+	// verified is the last sidecar that was seen to serve, and resyncDue says that a
 	// revision has been planned with one that was not yet verified.
 	verified  string
 	resyncDue bool
@@ -50,15 +65,17 @@ type upgradeLimiter struct {
 
 func newUpgradeLimiter(l *loop.Loop, store *settings.Store, deployments, pods cache.SharedIndexInformer) *upgradeLimiter {
 	u := &upgradeLimiter{
-		loop: l, settings: store, granted: map[loop.Key]bool{}, queue: map[loop.Key]uint64{},
+		loop: l, settings: store, granted: map[loop.Key]attempt{}, queue: map[loop.Key]uint64{},
 		recorded: loop.NewIndex(deployments, "upgrades", func(d *appsv1.Deployment) []loop.Key {
 			switch record := upgraderecord.Read(d.Annotations); {
 			case metav1.GetControllerOfNoCopy(d) == nil, d.Name != workload.DeploymentName(d.Labels[serving.RevisionLabel]):
 				// Nobody would end the upgrade of an orphan or a copy.
+			case record.Active() && upgrade.TriesSidecar(record):
+				return []loop.Key{underWay, trialsOf(record.Sidecar)}
 			case record.Active():
 				return []loop.Key{underWay}
-			case record.Failure != "":
-				return []loop.Key{failedWith(record.Sidecar)}
+			case upgrade.TriesSidecar(record):
+				return []loop.Key{trialsOf(record.Sidecar)}
 			}
 			return nil
 		}),
@@ -94,10 +111,11 @@ func (u *upgradeLimiter) sidecarLocked(cfg *settings.Snapshot) string {
 }
 
 // decide gives a revision its next Decision, and so perhaps a slot or a place in the queue.
-func (u *upgradeLimiter) decide(key loop.Key, cfg *settings.Snapshot, s upgrade.Snapshot) upgrade.Decision {
+func (u *upgradeLimiter) decide(rev *v1.Revision, cfg *settings.Snapshot, s upgrade.Snapshot) upgrade.Decision {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	s.Sidecar, s.Slots = u.sidecarLocked(cfg), u.slotsLocked(cfg, key)
+	key := loop.KeyOf(rev)
+	s.Sidecar, s.Slots = u.sidecarLocked(cfg), u.slotsLocked(cfg, key, configurationOf(rev))
 	u.resyncDue = u.resyncDue || !s.Slots.Verified
 	decision := upgrade.Plan(s)
 	if decision.State == upgrade.Queued && u.queue[key] != 0 {
@@ -106,7 +124,7 @@ func (u *upgradeLimiter) decide(key loop.Key, cfg *settings.Snapshot, s upgrade.
 	delete(u.queue, key)
 	delete(u.granted, key)
 	if decision.Record.Active() {
-		u.granted[key] = true
+		u.granted[key] = attempt{configurationOf(rev), decision.Record.HoldsSlot()}
 	} else if decision.State == upgrade.Queued {
 		u.lastTicket++
 		u.queue[key] = u.lastTicket
@@ -122,16 +140,27 @@ func (u *upgradeLimiter) release(key loop.Key) {
 	if u.resyncDue {
 		u.verifyLocked(u.sidecarLocked(u.settings.Load()))
 	}
-	if u.granted[key] || u.queue[key] != 0 {
+	if _, granted := u.granted[key]; granted || u.queue[key] != 0 {
 		delete(u.queue, key)
 		delete(u.granted, key)
 		u.wakeNextLocked()
 	}
 }
 
-// verifyLocked notes the first ready pod with a sidecar, and wakes the revisions that waited for it.
+// verifyLocked notes the first pod that has served with a sidecar for as long as a
+// probation, and wakes the revisions that waited for that.
 func (u *upgradeLimiter) verifyLocked(sidecar string) {
-	if u.verified == sidecar || len(u.readyOf(loop.Key{Name: sidecar})) == 0 {
+	if u.verified == sidecar {
+		return
+	}
+	pods := u.readyOf(loop.Key{Name: sidecar})
+	if len(pods) == 0 {
+		return
+	}
+	since := func(pod *corev1.Pod) time.Time { return diagnosis.ReadySince([]*corev1.Pod{pod}) }
+	first := slices.MinFunc(pods, func(a, b *corev1.Pod) int { return since(a).Compare(since(b)) })
+	if left := time.Until(since(first).Add(v1.Probation)); left > 0 {
+		u.loop.EnqueueAfter(revisionOf(first), left)
 		return
 	}
 	u.verified = sidecar
@@ -141,20 +170,31 @@ func (u *upgradeLimiter) verifyLocked(sidecar string) {
 	}
 }
 
-// slotsLocked leaves out one revision's own slot.
-func (u *upgradeLimiter) slotsLocked(cfg *settings.Snapshot, except loop.Key) upgrade.Slots {
+func revisionOf(o metav1.Object) loop.Key {
+	return loop.Key{Namespace: o.GetNamespace(), Name: o.GetLabels()[serving.RevisionLabel]}
+}
+
+// slotsLocked leaves out one revision's own attempt.
+func (u *upgradeLimiter) slotsLocked(cfg *settings.Snapshot, except, configuration loop.Key) upgrade.Slots {
 	sidecar := u.sidecarLocked(cfg)
 	u.verifyLocked(sidecar)
-	slots := upgrade.Slots{Limit: cfg.ReplacementLimit, Verified: u.verified == sidecar, InUse: len(u.granted)}
-	if u.granted[except] {
-		slots.InUse--
+	attempts := map[loop.Key]attempt{}
+	for _, d := range u.recorded(underWay) {
+		attempts[revisionOf(d)] = attempt{configurationOf(d), upgraderecord.Read(d.Annotations).HoldsSlot()}
 	}
-	slots.InUse += len(slices.DeleteFunc(u.recorded(underWay), func(d *appsv1.Deployment) bool {
-		key := loop.Key{Namespace: d.Namespace, Name: d.Labels[serving.RevisionLabel]}
-		return key == except || u.granted[key]
-	}))
+	maps.Copy(attempts, u.granted)
+	delete(attempts, except)
+
+	slots := upgrade.Slots{Limit: cfg.ReplacementLimit, Verified: u.verified == sidecar}
+	for _, other := range attempts {
+		slots.Sibling = slots.Sibling || configuration.Name != "" && other.configuration == configuration
+		if other.holdsSlot {
+			slots.InUse++
+		}
+	}
+	slots.Parked = len(attempts) - slots.InUse
 	if !slots.Verified {
-		slots.Failures = len(u.recorded(failedWith(sidecar)))
+		slots.Trials = len(u.recorded(trialsOf(sidecar)))
 	}
 	return slots
 }
@@ -164,7 +204,7 @@ func (u *upgradeLimiter) wakeNextLocked() {
 	if len(u.queue) == 0 {
 		return
 	}
-	slots := u.slotsLocked(u.settings.Load(), loop.Key{})
+	slots := u.slotsLocked(u.settings.Load(), loop.Key{}, loop.Key{})
 	if !slots.Free() {
 		return
 	}

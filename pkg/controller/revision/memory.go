@@ -15,8 +15,9 @@ import (
 // memory is what one reconcile of a revision leaves for the next. None of it is worth a write.
 type memory struct {
 	uid types.UID
-	// history is of all its pods, and freshHistory of those that a sidecar upgrade has made.
+	// history is of all its pods, and freshHistory of those of the template generation fresh.
 	history, freshHistory diagnosis.History
+	fresh                 string
 
 	// events are those of the pod suspect.
 	suspect types.UID

@@ -9,13 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"knative.dev/pkg/apis"
 
-	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/preflight"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/workload"
 	"github.com/ebb-serving/ebb/pkg/controller/rollout/budget"
-	"github.com/ebb-serving/ebb/pkg/kube/loop"
 	"github.com/ebb-serving/ebb/pkg/kube/podstate"
 	"github.com/ebb-serving/ebb/pkg/settings"
 	"github.com/ebb-serving/ebb/pkg/settings/policy"
@@ -52,12 +50,11 @@ func (r *revisionReconciler) checkPrerequisites(ctx context.Context, rev *v1.Rev
 
 	if gated && seen.Unmet == nil && !how.SkipPull && !was.IsTrue() {
 		var pullErr error
+		seen.pulling = true
 		seen.Unmet, pullErr = r.pulls.Ensure(ctx, rev, want, r.podsOfOthers(rev))
 		if pullErr != nil {
 			return errors.Join(err, pullErr)
 		}
-	} else {
-		err = errors.Join(err, r.pulls.Release(ctx, rev))
 	}
 
 	c := apis.Condition{Type: v1.RevisionConditionPrerequisitesMet, Status: corev1.ConditionTrue, Severity: apis.ConditionSeverityInfo}
@@ -97,7 +94,7 @@ func believed(found *diagnosis.Finding, seen childState, gated bool) *diagnosis.
 
 // othersOf returns the other revisions of rev's Configuration.
 func (r *revisionReconciler) othersOf(rev *v1.Revision) []*v1.Revision {
-	return slices.DeleteFunc(r.revisionsOf(loop.Key{Namespace: rev.Namespace, Name: rev.Labels[serving.ConfigurationLabel]}),
+	return slices.DeleteFunc(r.revisionsOf(configurationOf(rev)),
 		func(other *v1.Revision) bool { return other.UID == rev.UID })
 }
 

@@ -36,6 +36,7 @@ import (
 	"github.com/ebb-serving/ebb/pkg/kube/status"
 	"github.com/ebb-serving/ebb/pkg/protocol/peer"
 	"github.com/ebb-serving/ebb/pkg/protocol/sidecarconfig"
+	"github.com/ebb-serving/ebb/pkg/protocol/upgraderecord"
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
 
@@ -90,10 +91,15 @@ func add(d *daemon.Daemon, g *loop.Group, lookup digest.Lookup) {
 	r.wake, r.digests, r.pulls = l.EnqueueAfter, digest.NewResolver(lookup, l.EnqueueAfter), prepull.New(d, l.EnqueueAfter)
 	r.upgrades = newUpgradeLimiter(l, d.Settings, deployments.Informer(), pods)
 	loop.Watch(l, autoscalers.Informer(), loop.Self)
-	loop.Watch(l, deployments.Informer(), loop.Label(serving.RevisionLabel))
+	loop.Watch(l, deployments.Informer(), func(d *appsv1.Deployment) []loop.Key {
+		if d.Annotations[upgraderecord.Annotation] == "" {
+			return loop.Label(serving.RevisionLabel)(d)
+		}
+		return append(r.outdatedOf(configurationOf(d)), revisionOf(d)) // They may wait for the end of this upgrade.
+	})
 	loop.Watch(l, pods, loop.Label(serving.RevisionLabel))
 	loop.Watch(l, kinds.Configurations().Informer(), func(c *v1.Configuration) []loop.Key {
-		return loop.In(c.Namespace, c.Status.LatestCreatedRevisionName)
+		return append(r.outdatedOf(loop.KeyOf(c)), loop.In(c.Namespace, c.Status.LatestCreatedRevisionName)...)
 	})
 	loop.Watch(l, serverlessServices.Informer(), func(sks *netv1alpha1.ServerlessService) []loop.Key {
 		if diagnosis.OfChild(sks.Status.GetCondition(apis.ConditionReady)) == nil {
@@ -160,9 +166,12 @@ func (r *revisionReconciler) reconcile(ctx context.Context, rev *v1.Revision) er
 	if !wasReady && rev.Conditions().IsHappy() {
 		r.Recorder.Event(rev, corev1.EventTypeNormal, "RevisionReady", "The revision can serve")
 	}
-	seen.deployment, err = r.upgradeSidecar(ctx, rev, wanted, seen, m, cfg, scaling)
+	seen.deployment, err = r.upgradeSidecar(ctx, rev, wanted, &seen, m, cfg, scaling)
 	if err != nil {
 		return reportWriteFailure(rev, role, recorded, err)
+	}
+	if !seen.pulling {
+		readErr = errors.Join(readErr, r.pulls.Release(ctx, rev))
 	}
 	if seen.Wanted == 0 && !seen.diagnosis.Found() && m.check.next.IsZero() {
 		r.memories.forget(key)

@@ -1,6 +1,8 @@
 package revision
 
 import (
+	"time"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
@@ -23,6 +25,14 @@ type rolloutRole struct {
 	// verdict is why it is withdrawn, and cause that in a word.
 	verdict string
 	cause   v1.Cause
+
+	// moving says that a rollout has the Service's budget, and trial names another revision that may have a trial pod.
+	moving bool
+	trial  string
+	// trialGranted says that it is to have that pod now.
+	trialGranted bool
+	// probationUntil is when a failure no longer leads back to the revision before it.
+	probationUntil time.Time
 }
 
 // failed reports that it is withdrawn for a fault of its own.
@@ -48,6 +58,7 @@ func (r *revisionReconciler) roleOf(rev *v1.Revision) rolloutRole {
 	role := rolloutRole{
 		// A first revision takes nobody's capacity, and need not wait.
 		unplanned:  rev.ConfigurationGeneration() > max(spec.ConfigurationGeneration, 1),
+		moving:     spec.Moving(),
 		bounded:    spec.Bounds(rev.Name),
 		passedOver: len(spec.StageTargetRevisions) > 0 && spec.Entry(rev.Name) == nil && rev.RoutingState() == v1.RoutingStateReserve,
 	}
@@ -55,6 +66,12 @@ func (r *revisionReconciler) roleOf(rev *v1.Revision) rolloutRole {
 	if spec.Progress.Target == rev.Name {
 		role.verdict, role.cause = spec.Progress.Verdict, spec.Progress.Retry.Cause
 		role.advancing = role.bounded && role.verdict == "" && s.Annotations[serving.AbortRolloutAnnotation] != rev.Name
+	}
+	if spec.Progress.LastGood == rev.Name && spec.Progress.Fallback != "" && !spec.Progress.ProbationSince.IsZero() {
+		role.probationUntil = spec.Progress.ProbationSince.Add(v1.Probation)
+	}
+	if target := spec.Progress.Target; target != rev.Name && spec.Bounds(target) {
+		role.trial, role.trialGranted = target, *spec.Entry(target).TargetReplicas > 0
 	}
 	return role
 }

@@ -1,9 +1,10 @@
 package revision
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -31,7 +32,7 @@ import (
 const cacheLag = 100 * time.Millisecond
 
 // upgradeSidecar takes rev's Deployment one step towards want, and returns it.
-func (r *revisionReconciler) upgradeSidecar(ctx context.Context, rev *v1.Revision, want *appsv1.Deployment, seen childState, m *memory,
+func (r *revisionReconciler) upgradeSidecar(ctx context.Context, rev *v1.Revision, want *appsv1.Deployment, seen *childState, m *memory,
 	cfg *settings.Snapshot, scaling settings.Scaling,
 ) (*appsv1.Deployment, error) {
 	key, have := loop.KeyOf(rev), seen.deployment
@@ -42,21 +43,14 @@ func (r *revisionReconciler) upgradeSidecar(ctx context.Context, rev *v1.Revisio
 		return have, nil
 	}
 
-	s, rechecks := upgradeSnapshot(want, seen, m)
-	if s.Outdated && s.Scale > 0 && len(rev.Spec.ResourceClaims) > 0 {
-		if err := m.upgradeCheck.refresh(seen.Now, func() (*diagnosis.Finding, error) { return preflight.Check(ctx, r.Kube, want, nil) }); err != nil {
-			return nil, err
-		}
-		if found := m.upgradeCheck.value; found != nil {
-			s.Missing, rechecks = found.Message(), append(rechecks, m.upgradeCheck.next)
-		}
-	}
+	s := r.upgradeSnapshot(rev, want, *seen, m)
 	s.Policy, s.Cappable = workload.RolloutSettings(rev, seen.autoscaler, cfg).Policy, scaling.Class == autoscaling.KPA
-	decision := r.upgrades.decide(key, cfg, s)
+	checkErr := r.checkUpgrade(ctx, rev, want, &s, seen, m)
+	decision := r.upgrades.decide(rev, cfg, s)
 	written, err := r.editDeployment(ctx, have, func(d *appsv1.Deployment) { applyDecision(d, want, s, decision) })
-	if decision.Rewrite == upgrade.ToWanted && diagnosis.Refused(err) {
-		s.Refusal = fmt.Sprintf("%.1000v", err)
-		decision = r.upgrades.decide(key, cfg, s)
+	if refusal := diagnosis.OfAdmission(err); decision.Rewrite == upgrade.ToWanted && refusal != nil {
+		s.Refusal = refusal
+		decision = r.upgrades.decide(rev, cfg, s)
 		written, err = r.editDeployment(ctx, have, func(d *appsv1.Deployment) { applyDecision(d, want, s, decision) })
 	}
 	if err != nil {
@@ -68,9 +62,13 @@ func (r *revisionReconciler) upgradeSidecar(ctx context.Context, rev *v1.Revisio
 
 	reportUpgrade(rev, decision)
 	r.recordUpgradeEvent(rev, s, decision)
-	r.wakeAt(rev, seen.Now, append(rechecks, decision.Recheck)...)
+	r.wakeAt(rev, seen.Now, decision.Recheck, m.upgradeCheck.next)
 	if decision.State == upgrade.Current && workload.TemplateHash(written) != s.Wanted {
 		r.wake(key, 0) // Its upgrade has ended, and it needs another.
+	}
+	if checkErr != nil {
+		r.Logger.Warnw("Checking a sidecar upgrade", "revision", key.String(), "error", checkErr)
+		r.wake(key, leastPoll)
 	}
 	return written, nil
 }
@@ -99,23 +97,69 @@ func (r *revisionReconciler) editDeployment(ctx context.Context, have *appsv1.De
 	return d, nil
 }
 
-// upgradeSnapshot also returns when time alone may change the snapshot.
-func upgradeSnapshot(want *appsv1.Deployment, seen childState, m *memory) (s upgrade.Snapshot, rechecks []time.Time) {
-	d, pa := seen.deployment, seen.autoscaler
-	s = upgrade.Snapshot{
+// checkUpgrade checks the new pods' prerequisites and pulls their images, if the planner waits for that.
+func (r *revisionReconciler) checkUpgrade(ctx context.Context, rev *v1.Revision, want *appsv1.Deployment, s *upgrade.Snapshot, seen *childState, m *memory) (err error) {
+	if !s.WantsCheck() {
+		m.upgradeCheck = polled[*diagnosis.Finding]{}
+		return nil
+	}
+	s.Unmet = nil
+	if !s.Policy.SkipChecks {
+		err = m.upgradeCheck.refresh(s.Now, func() (*diagnosis.Finding, error) {
+			d, err := r.Kube.AppsV1().Deployments(want.Namespace).Get(ctx, want.Name, metav1.GetOptions{}) // The cache has no pod spec.
+			if err != nil {
+				return nil, fmt.Errorf("reading Deployment %q: %w", want.Name, err)
+			}
+			return preflight.Check(ctx, r.Kube, want, slices.Repeat([]*corev1.PodSpec{&d.Spec.Template.Spec}, int(s.Fresh.Plus(s.Stale).All())))
+		})
+		if !m.upgradeCheck.known {
+			return err
+		}
+		s.Unmet = m.upgradeCheck.value
+	}
+	var pullErr error
+	if s.Unmet == nil && s.Swaps() && !s.Policy.SkipPull {
+		seen.pulling = true
+		s.Unmet, pullErr = r.pulls.Ensure(ctx, rev, want, seen.Pods)
+	}
+	s.Checked = pullErr == nil
+	return errors.Join(err, pullErr)
+}
+
+// upgradeSnapshot has rev woken when time alone may change the snapshot.
+func (r *revisionReconciler) upgradeSnapshot(rev *v1.Revision, want *appsv1.Deployment, seen childState, m *memory) upgrade.Snapshot {
+	d, pa, role := seen.deployment, seen.autoscaler, seen.role
+	s := upgrade.Snapshot{
 		Now: seen.Now, Record: upgraderecord.Read(d.Annotations), Wanted: workload.TemplateHash(want), Outdated: workload.TemplateHash(d) != workload.TemplateHash(want),
 		Scale: ptr.Deref(d.Spec.Replicas, 1), Desired: ptr.Deref(pa.Status.DesiredScale, -1),
-		Staged: seen.role.bounded || pa.Spec.Reachability == v1alpha1.Unreachable,
+		Staged: role.bounded || role.moving || pa.Spec.Reachability == v1alpha1.Unreachable, ProbationUntil: role.probationUntil,
+		Exclusive: workload.Exclusive(&rev.Spec.PodSpec), Unmet: seen.Unmet,
 	}
+	if was, found := previousOf(d); found {
+		s.Larger = !workload.FitsRoomOf(&want.Spec.Template.Spec, &was.Template.Spec)
+	}
+	if c, err := r.configurations.Configurations(rev.Namespace).Get(rev.Labels[serving.ConfigurationLabel]); err == nil {
+		s.Retry = c.Annotations[serving.RetryRolloutAnnotation]
+	}
+	for _, other := range r.othersOf(rev) {
+		if other.Name == role.trial {
+			s.Trial = diagnosis.CountPods(r.podsOf(podsKey(other)), seen.Now)
+		}
+	}
+	if role.trialGranted {
+		s.Trial.Live = max(s.Trial.Live, 1)
+	}
+
+	generation := d.Spec.Template.Annotations[workload.GenerationAnnotation]
 	var fresh, stale []*corev1.Pod
 	for _, pod := range seen.Pods {
-		if pod.Annotations[workload.GenerationAnnotation] == d.Spec.Template.Annotations[workload.GenerationAnnotation] {
+		if pod.Annotations[workload.GenerationAnnotation] == generation {
 			fresh = append(fresh, pod)
 		} else {
 			stale = append(stale, pod)
 		}
 	}
-	s.Fresh, s.Stale = diagnosis.CountPods(fresh, seen.Now), diagnosis.CountPods(stale, seen.Now)
+	s.Fresh, s.Stale, s.ReadySince = diagnosis.CountPods(fresh, seen.Now), diagnosis.CountPods(stale, seen.Now), diagnosis.ReadySince(fresh)
 
 	// An upgrade answers only for the pods that it makes, and asks for some beyond the scale.
 	own := seen.Observation
@@ -126,18 +170,24 @@ func upgradeSnapshot(want *appsv1.Deployment, seen childState, m *memory) (s upg
 	if own.Suspect() != seen.Suspect() {
 		own.Events = nil
 	}
+	if m.fresh != generation {
+		m.fresh, m.freshHistory = generation, diagnosis.History{}
+	}
 	found, history, changes := diagnosis.Diagnose(own, m.freshHistory)
 	m.freshHistory = history
-	switch confirmed := diagnosis.Confirmed(found.Record(), seen.Now); confirmed.Class {
-	case v1.ClassNoRoom:
-		s.NoCapacity = confirmed.Message
-	default:
-		s.Failure = confirmed.Message
+	if !found.Found() && seen.diagnosis.Is(v1.ClassNoRoom) {
+		found = seen.diagnosis
 	}
-	if all := diagnosis.Confirmed(seen.diagnosis.Record(), seen.Now); all.Class == v1.ClassNoRoom {
-		s.NoCapacity = cmp.Or(s.NoCapacity, all.Message)
-	}
-	return s, []time.Time{changes, diagnosis.NextLoss(seen.Pods, seen.Now)}
+	s.Diagnosis = ptr.Deref(found.Record(), v1.Diagnosis{})
+	r.wakeAt(rev, seen.Now, changes, diagnosis.NextLoss(seen.Pods, seen.Now))
+	return s
+}
+
+// outdatedOf returns the revisions of a Configuration whose upgrade has not ended.
+func (r *revisionReconciler) outdatedOf(configuration loop.Key) []loop.Key {
+	return loop.Keys(slices.DeleteFunc(r.revisionsOf(configuration), func(rev *v1.Revision) bool {
+		return rev.Status.GetCondition(v1.RevisionConditionPodsCurrent) == nil
+	}))
 }
 
 func reportUpgrade(rev *v1.Revision, decision upgrade.Decision) {
@@ -150,6 +200,8 @@ func reportUpgrade(rev *v1.Revision, decision upgrade.Decision) {
 		return
 	case upgrade.Queued, upgrade.Deferred:
 		c.Reason = v1.ReasonWaitingForTurn
+	case upgrade.Blocked:
+		c.Reason = decision.Record.Cause
 	case upgrade.Upgrading:
 		c.Reason = v1.ReasonReplacingPods
 	case upgrade.WaitingForCapacity:
@@ -163,9 +215,9 @@ func reportUpgrade(rev *v1.Revision, decision upgrade.Decision) {
 // recordUpgradeEvent records an Event at the end of an upgrade.
 func (r *revisionReconciler) recordUpgradeEvent(rev *v1.Revision, s upgrade.Snapshot, decision upgrade.Decision) {
 	switch {
-	case decision.Record.Phase == upgraderecord.Withdrawn && decision.Record != s.Record:
+	case decision.Record.Phase == upgraderecord.Withdrawn && (s.Record.Active() || decision.Record.Failures > s.Record.Failures):
 		r.Recorder.Event(rev, corev1.EventTypeWarning, "PodsNotReplaced", decision.Message)
-	case s.Record.Phase == upgraderecord.Advancing && !decision.Record.Active() && decision.Rewrite == upgrade.Keep:
+	case s.Record.Phase == upgraderecord.Advancing && decision.Record.Phase == upgraderecord.Probation:
 		r.Recorder.Event(rev, corev1.EventTypeNormal, "PodsReplaced", "All pods have the new sidecar and settings")
 	}
 }

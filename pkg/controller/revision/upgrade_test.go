@@ -3,6 +3,7 @@ package revision
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -26,10 +27,17 @@ import (
 // An upgradeCluster has five revisions with a pod each, and one that is asleep.
 type upgradeCluster struct{ *rt.Cluster }
 
-var (
-	awake      = []string{"a", "b", "c", "d", "e"}
-	podIsReady = corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}}
-)
+var awake = []string{"a", "b", "c", "d", "e"}
+
+func readyNow() corev1.PodStatus {
+	return corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}}
+}
+
+func sidecarExited() corev1.PodStatus {
+	crashed := exited(2)
+	crashed.ContainerStatuses[0].Name = names.SidecarContainer
+	return crashed
+}
 
 func runUpgrade(t *testing.T, test func(upgradeCluster)) {
 	t.Helper()
@@ -42,7 +50,7 @@ func runUpgrade(t *testing.T, test func(upgradeCluster)) {
 		}
 		rt.Edit(c, "asleep-deployment", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(0)) })
 		for _, name := range awake {
-			f.addPod(name, "-old", podIsReady)
+			f.addPod(name, "-old", readyNow())
 		}
 		c.Wait(status.FirstStatusWait)
 		c.Writes()
@@ -61,13 +69,17 @@ func (f upgradeCluster) addPod(name, suffix string, status corev1.PodStatus) {
 	}})
 }
 
+func (f upgradeCluster) record(name string) upgraderecord.Record {
+	return upgraderecord.Read(f.deployment(name).Annotations)
+}
+
 func (f upgradeCluster) sidecar(name string) string {
 	return f.deployment(name).Spec.Template.Spec.Containers[1].Image
 }
 
 func (f upgradeCluster) upgrading(want int) []string {
 	f.Helper()
-	found := slices.DeleteFunc(slices.Clone(awake), func(name string) bool { return !upgraderecord.Read(f.deployment(name).Annotations).Active() })
+	found := slices.DeleteFunc(slices.Clone(awake), func(name string) bool { return !f.record(name).HoldsSlot() })
 	if len(found) != want {
 		f.Fatalf("%v hold an upgrade slot, want %d", found, want)
 	}
@@ -75,7 +87,7 @@ func (f upgradeCluster) upgrading(want int) []string {
 }
 
 func (f upgradeCluster) finish(name string) {
-	f.addPod(name, "-new", podIsReady)
+	f.addPod(name, "-new", readyNow())
 	rt.Equal(f, "the pods that may leave", f.deployment(name).Spec.Strategy.RollingUpdate.MaxUnavailable.IntVal, 1)
 	rt.Delete[*corev1.Pod](f.Cluster, name+"-old")
 }
@@ -84,8 +96,11 @@ func TestANewSidecarReachesAFewRevisionsAtATime(t *testing.T) {
 	runUpgrade(t, func(f upgradeCluster) {
 		f.Configure(settings.DeploymentMap, "queue-sidecar-image", "newer")
 		first := f.upgrading(1)[0]
-		rt.Equal(t, "the sleeper's sidecar before it is verified", f.sidecar("asleep"), "sidecar")
 		f.finish(first)
+		f.Wait(v1.Probation - time.Second)
+		f.upgrading(1)
+		rt.Equal(t, "the sleeper's sidecar before it is verified", f.sidecar("asleep"), "sidecar")
+		f.Wait(time.Second)
 		rt.Equal(t, "the sleeper's sidecar", f.sidecar("asleep"), "newer")
 		rt.Equal(t, "the sleeper's writes", slices.DeleteFunc(f.Writes(), func(w string) bool {
 			return w != "update deployments asleep-deployment" && w != "update revisions/status asleep"
@@ -106,6 +121,7 @@ func TestANewSidecarReachesAFewRevisionsAtATime(t *testing.T) {
 		for _, slots := range []int{2, 2, 2, 1} {
 			f.finish(f.upgrading(slots)[0])
 		}
+		f.Wait(v1.Probation)
 		for _, name := range awake {
 			d := f.deployment(name)
 			rt.Equal(t, "the sidecar", f.sidecar(name), "newer")
@@ -116,12 +132,10 @@ func TestANewSidecarReachesAFewRevisionsAtATime(t *testing.T) {
 
 func TestABadSidecarIsTriedThreeTimesAndTakenBack(t *testing.T) {
 	runUpgrade(t, func(f upgradeCluster) {
-		crashed := exited(2)
-		crashed.ContainerStatuses[0].Name = names.SidecarContainer
 		f.Configure(settings.DeploymentMap, "queue-sidecar-image", "bad")
 		for range 3 {
 			name := f.upgrading(1)[0]
-			f.addPod(name, "-bad", crashed)
+			f.addPod(name, "-bad", sidecarExited())
 			rt.Delete[*corev1.Pod](f.Cluster, name+"-bad")
 			rt.Expect[*v1.Revision](f.Cluster, name, v1.RevisionConditionPodsCurrent, "False RolledBack", "queue-proxy", "out of cheese")
 		}
@@ -129,8 +143,135 @@ func TestABadSidecarIsTriedThreeTimesAndTakenBack(t *testing.T) {
 		for _, name := range append([]string{"asleep"}, awake...) {
 			rt.Equal(t, "the sidecar of "+name, f.sidecar(name), "sidecar")
 		}
+
+		tried := slices.DeleteFunc(slices.Clone(awake), func(name string) bool { return f.record(name).Failure == "" })
+		for range 10 {
+			f.Wait(10 * time.Minute)
+			name := f.upgrading(1)[0]
+			rt.Equal(t, name+" has tried it before", slices.Contains(tried, name), true)
+			f.addPod(name, "-bad", sidecarExited())
+			rt.Delete[*corev1.Pod](f.Cluster, name+"-bad")
+		}
 		f.Configure(settings.DeploymentMap, "queue-sidecar-image", "mended")
 		f.upgrading(1)
+	})
+}
+
+func TestASidecarThatExitsOnProbationIsTakenBack(t *testing.T) {
+	runUpgrade(t, func(f upgradeCluster) {
+		f.Configure(settings.DeploymentMap, "queue-sidecar-image", "bad")
+		var tried []string
+		for range 3 {
+			tried = append(tried, f.upgrading(1)[0])
+			f.finish(tried[len(tried)-1])
+		}
+		f.upgrading(0)
+		f.Wait(40 * time.Second)
+		for _, name := range tried {
+			rt.Edit(f.Cluster, name+"-new", func(pod *corev1.Pod) { pod.Status = sidecarExited() })
+			rt.Delete[*corev1.Pod](f.Cluster, name+"-new")
+			rt.Expect[*v1.Revision](f.Cluster, name, v1.RevisionConditionPodsCurrent, "False RolledBack", "A container exits", "out of cheese")
+			f.addPod(name, "-old", readyNow())
+			rt.Equal(t, "what a trial pod must outlast", f.record(name).Outlast.Truncate(10*time.Second), 40*time.Second)
+		}
+		f.Wait(time.Hour)
+		for _, name := range append([]string{"asleep"}, awake...) {
+			rt.Equal(t, name+" has been spared", f.sidecar(name) == "sidecar" && f.record(name).Phase == "", !slices.Contains(tried, name))
+		}
+	})
+}
+
+// pull has the node answer a revision's pull pod.
+func (f upgradeCluster) pull(name, reason string) {
+	f.Helper()
+	for _, write := range f.Writes() {
+		if pod, found := strings.CutPrefix(write, "create pods "+name+"-pull-"); found {
+			rt.Edit(f.Cluster, name+"-pull-"+pod, func(pod *corev1.Pod) {
+				pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "pull-0", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason}}}}
+			})
+			return
+		}
+	}
+	f.Fatalf("%s has no new pull pod", name)
+}
+
+func TestOnlyARevisionWithASlotIsCheckedAndPulledFor(t *testing.T) {
+	runUpgrade(t, func(f upgradeCluster) {
+		f.Configure(settings.RolloutMap, "progressive-rollout-strategy", "resourceUtil")
+		f.Configure(settings.DeploymentMap, "queue-sidecar-image", "newer")
+		first := f.upgrading(1)[0]
+		rt.Expect[*v1.Revision](f.Cluster, first, v1.RevisionConditionPodsCurrent, "Unknown ReplacingPods", "is being pulled", "newer")
+		rt.Equal(t, "its pod may leave", f.record(first).Capped, false)
+
+		f.pull(first, "ErrImagePull")
+		rt.Expect[*v1.Revision](f.Cluster, first, v1.RevisionConditionPodsCurrent, "Unknown ImageMissing", "Unable to fetch an image")
+		second := f.upgrading(1)[0]
+		rt.Equal(t, "the one that waits holds the slot", second == first, false)
+		f.pull(second, "RunContainerError")
+		rt.Equal(t, "the pod may leave after the pull", f.record(second).Capped, true)
+
+		f.Wait(time.Minute)
+		for _, write := range f.Writes() {
+			if strings.HasPrefix(write, "create pods") && !strings.HasPrefix(write, "create pods "+first) {
+				t.Errorf("one that is in the queue, or past its check, has done this: %s", write)
+			}
+		}
+	})
+}
+
+func TestARevisionThatWaitsForRoomHoldsUpNoOther(t *testing.T) {
+	runUpgrade(t, func(f upgradeCluster) {
+		f.Configure(settings.DeploymentMap, "queue-sidecar-image", "newer")
+		var waiting []string
+		for range 3 {
+			name := f.upgrading(1)[0]
+			waiting = append(waiting, name)
+			f.addPod(name, "-new", corev1.PodStatus{Conditions: []corev1.PodCondition{{
+				Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: "no GPU", LastTransitionTime: metav1.Now(),
+			}}})
+			rt.Edit(f.Cluster, name+"-new", func(pod *corev1.Pod) { pod.Spec.NodeName = "" })
+			f.Wait(3 * time.Second)
+		}
+		rt.Delete[*corev1.Pod](f.Cluster, waiting[2]+"-new")
+		f.Wait(4 * time.Minute)
+		for i, name := range waiting {
+			rt.Expect[*v1.Revision](f.Cluster, name, v1.RevisionConditionPodsCurrent, "Unknown WaitingForCapacity", "No node has room", "no GPU")
+			rt.Equal(t, name+" keeps its pending pod", f.sidecar(name) == "newer", i < 2)
+		}
+	})
+}
+
+func TestAServiceUpgradesOneRevisionAtATimeAndRetriesOnRequest(t *testing.T) {
+	runUpgrade(t, func(f upgradeCluster) {
+		rt.Create(f.Cluster, &v1.Configuration{ObjectMeta: rt.Meta("service")})
+		f.Configure(settings.RolloutMap, "pod-replacement-limit", "0")
+		for _, name := range awake[:2] {
+			rt.Edit(f.Cluster, name, func(rev *v1.Revision) { rev.Labels[serving.ConfigurationLabel] = "service" })
+		}
+		f.Wait(v1.Probation)
+		f.Configure(settings.RolloutMap, "pod-replacement-limit", "5")
+		first := f.upgrading(1)[0]
+		f.addPod(first, "-bad", sidecarExited())
+		rt.Delete[*corev1.Pod](f.Cluster, first+"-bad")
+		second := f.upgrading(1)[0]
+		rt.Equal(t, "the same again", second == first, false)
+		f.finish(second)
+		f.upgrading(0)
+
+		rt.Edit(f.Cluster, "service", func(c *v1.Configuration) { c.Annotations = map[string]string{serving.RetryRolloutAnnotation: "1"} })
+		rt.Equal(t, "who is tried again", f.upgrading(1)[0], first)
+	})
+}
+
+func TestBrokenPodsOnALostNodeHoldUpNoReplacement(t *testing.T) {
+	runUpgrade(t, func(f upgradeCluster) {
+		rt.Edit(f.Cluster, "a-old", func(pod *corev1.Pod) { pod.Finalizers, pod.Status = []string{"example.com/never"}, sidecarExited() })
+		f.Configure(settings.DeploymentMap, "queue-sidecar-image", "newer")
+		rt.Delete[*corev1.Pod](f.Cluster, "a-old")
+		rt.Equal(t, "the strategy", f.deployment("a").Spec.Strategy.Type, appsv1.RecreateDeploymentStrategyType)
+		f.Wait(time.Minute)
+		// Under Recreate, Kubernetes would wait for that pod for ever.
+		rt.Equal(t, "the strategy later", f.deployment("a").Spec.Strategy.Type, appsv1.RollingUpdateDeploymentStrategyType)
 	})
 }
 
@@ -188,12 +329,12 @@ func TestAnUpgradeEndsWithoutAPodThatNeverGoes(t *testing.T) {
 	runUpgrade(t, func(f upgradeCluster) {
 		f.Configure(settings.DeploymentMap, "queue-sidecar-image", "newer")
 		name := f.upgrading(1)[0]
-		f.addPod(name, "-new", podIsReady)
+		f.addPod(name, "-new", readyNow())
 		rt.Edit(f.Cluster, name+"-old", func(pod *corev1.Pod) { pod.Finalizers = []string{"example.com/never"} })
 		rt.Delete[*corev1.Pod](f.Cluster, name+"-old")
-		rt.Equal(t, "it holds its slot", upgraderecord.Read(f.deployment(name).Annotations).Active(), true)
+		rt.Equal(t, "it holds its slot", f.record(name).Active(), true)
 		f.Wait(time.Minute + time.Second)
-		rt.Equal(t, "it holds its slot later", upgraderecord.Read(f.deployment(name).Annotations).Active(), false)
+		rt.Equal(t, "it holds its slot later", f.record(name).Active(), false)
 	})
 }
 

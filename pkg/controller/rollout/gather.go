@@ -17,6 +17,7 @@ import (
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/workload"
 	"github.com/ebb-serving/ebb/pkg/kube/loop"
+	"github.com/ebb-serving/ebb/pkg/protocol/upgraderecord"
 	"github.com/ebb-serving/ebb/pkg/settings"
 )
 
@@ -46,6 +47,7 @@ type revisionSnapshot struct {
 	autoscaler *v1alpha1.PodAutoscaler
 	stage      *v1.StagePodAutoscaler
 	pods       []*corev1.Pod
+	upgrade    upgraderecord.Record
 	// pinned says that a Route names it, and percent how much its Service's own gives it.
 	pinned  bool
 	percent int64
@@ -80,7 +82,7 @@ func (r *rolloutReconciler) gatherRevision(svc *serviceSnapshot, revision *v1.Re
 	rev := &revisionSnapshot{Revision: revision, pods: r.podsOf(loop.Key{Namespace: revision.Namespace, Name: string(revision.UID)})}
 	rev.scaling, _ = svc.cfg.Scaling(revision.Annotations, ptr.Deref(revision.Spec.ContainerConcurrency, 0))
 	if d, err := r.deployments.Deployments(revision.Namespace).Get(workload.DeploymentName(revision.Name)); err == nil && metav1.IsControlledBy(d, revision) {
-		rev.deployment = d
+		rev.deployment, rev.upgrade = d, upgraderecord.Read(d.Annotations)
 	}
 	if pa, err := r.autoscalers.PodAutoscalers(revision.Namespace).Get(revision.Name); err == nil && metav1.IsControlledBy(pa, revision) {
 		rev.autoscaler = pa

@@ -35,6 +35,7 @@ func (svc *serviceSnapshot) plannerSnapshot() planner.Snapshot {
 	usage := svc.usage()
 	for _, rev := range svc.revisions {
 		name := planner.Name(rev.Name)
+		s.Upgrading = s.Upgrading || rev.upgrade.Active()
 		central := spec.Entry(rev.Name) != nil || name == s.Newest || name == s.LatestReady || spec.Progress.MayReturnTo(rev.Name, svc.now)
 		// Only our own autoscaler keeps to a stage's bounds.
 		s.Unstaged = s.Unstaged || central && rev.scaling.Class != autoscaling.KPA
@@ -97,6 +98,9 @@ func (svc *serviceSnapshot) describe(rev *revisionSnapshot, u usage) planner.Rev
 
 	met := rev.Status.GetCondition(v1.RevisionConditionPrerequisitesMet)
 	r.Diagnosis, r.Met, r.Unmet = ptr.Deref(rev.Status.Diagnosis, v1.Diagnosis{}), met.IsTrue(), met.IsFalse()
+	if (rev.upgrade.Mixed() || rev.upgrade.MayGoBack()) && r.Diagnosis.Class != v1.ClassNoRoom {
+		r.Diagnosis = v1.Diagnosis{} // The sidecar is suspected first, and the upgrade goes back for it.
+	}
 	r.HasRoomForNewest, r.Exclusive = workload.FitsRoomOf(&svc.newest.Spec.PodSpec, &rev.Spec.PodSpec), workload.Exclusive(&rev.Spec.PodSpec)
 	return r
 }

@@ -13,28 +13,38 @@ const Annotation = "ebb.dev/replacement"
 // Phase is how far a Record has come.
 type Phase string
 
-// The phases, in their order. A Record that succeeds ends after Advancing.
+// The phases, in their order. A Record that succeeds ends after Probation.
 const (
-	// Preparing makes room for the first new pod.
+	// Preparing checks that a new pod could start, and makes room for the first.
 	Preparing Phase = "Preparing"
 	// Advancing has the wanted template.
 	Advancing Phase = "Advancing"
+	// Probation has only new pods, and keeps the way back.
+	Probation Phase = "Probation"
 	// Halting makes room for the first pod of the way back.
 	Halting Phase = "Halting"
 	// Retreating has the previous template again.
 	Retreating Phase = "Retreating"
-	// Withdrawn is over, and remembers why.
+	// Withdrawn remembers why, until the next attempt.
 	Withdrawn Phase = "Withdrawn"
 )
 
-// A Record is one attempt to upgrade a revision's sidecar, and all that its planner
+// A Record is the upgrade of a revision to one template, and all that its planner
 // remembers. It is stored, so fields are only ever added. The zero Record is none.
 type Record struct {
 	Phase    Phase  `json:"phase"`
 	Template string `json:"template"`
 	Sidecar  string `json:"sidecar"`
-	// Since is when it began to advance, or was withdrawn.
+	// Since is when the phase began. While Advancing, it starts anew once old pods have left.
 	Since time.Time `json:"since,omitzero"`
+	// ServedAt is when a new pod was first ready in this attempt.
+	ServedAt time.Time `json:"servedAt,omitzero"`
+	// Gated says that no old pod may leave yet. A check opens the gate, or a new pod that serves.
+	Gated bool `json:"gated,omitzero"`
+	// Spare says that the attempt began with no right to swap, so its pods have room beside the old ones.
+	Spare bool `json:"spare,omitzero"`
+	// ParkedAt is since when it has waited without an upgrade slot.
+	ParkedAt time.Time `json:"parkedAt,omitzero"`
 
 	// Peak is the most pods that have had a node at once. Full says that the
 	// upgrade keeps within that, because a pod was refused.
@@ -44,13 +54,34 @@ type Record struct {
 	Capped bool  `json:"capped,omitzero"`
 	Cap    int32 `json:"cap,omitzero"`
 
-	// Failure or NoCapacity is why it is taken back. A failure is not tried again.
+	// Failure is the last thing that went wrong, and Cause that in a word. NoCapacity is
+	// the lack of room that has ended the last attempt, at no cost in pods.
 	Failure    string `json:"failure,omitzero"`
+	Cause      string `json:"cause,omitzero"`
 	NoCapacity string `json:"shortage,omitzero"`
+	// Unmet says that a check has found the Cause. Until that passes, no attempt is worth making.
+	Unmet bool `json:"unmet,omitzero"`
+	// Failures counts the attempts that came to nothing, and RetryAt is when the next is due.
+	Failures int32     `json:"failures,omitzero"`
+	RetryAt  time.Time `json:"retryAt,omitzero"`
+	// Trial says that an attempt must begin with one pod beside the good ones,
+	// which has to stay ready for Outlast.
+	Trial   bool          `json:"trial,omitzero"`
+	Outlast time.Duration `json:"outlast,omitzero"`
+	// Requested is the user's last request for another attempt.
+	Requested string `json:"requested,omitzero"`
 }
 
-// Active reports whether the revision holds an upgrade slot.
-func (r Record) Active() bool { return r.Phase != "" && r.Phase != Withdrawn }
+// Active reports whether pods are being replaced, or are about to be.
+func (r Record) Active() bool { return r.Phase != "" && r.Phase != Withdrawn && r.Phase != Probation }
+
+// HoldsSlot reports whether the revision holds an upgrade slot.
+func (r Record) HoldsSlot() bool { return r.Active() && r.ParkedAt.IsZero() }
+
+// MayGoBack reports whether the Deployment has the new template, and keeps the previous one.
+func (r Record) MayGoBack() bool {
+	return r.Phase == Advancing || r.Phase == Probation || r.Phase == Halting
+}
 
 // Mixed reports whether the revision may have pods of two templates.
 func (r Record) Mixed() bool { return r.Active() && r.Phase != Preparing }
@@ -73,6 +104,9 @@ func Read(annotations map[string]string) Record {
 	var r Record
 	if err := json.Unmarshal([]byte(annotations[Annotation]), &r); err != nil {
 		return Record{}
+	}
+	if r.Failure != "" && r.Failures == 0 { // Release 1 made no second attempt after a failure.
+		r.Failures, r.Trial = 1, true
 	}
 	return r
 }

@@ -132,17 +132,39 @@ func TestABadSidecarGivesTheOnlySlotBack(t *testing.T) {
 		t.Run(string(limit), func(t *testing.T) {
 			tr := begin(t, limit, setup{strategy: resourceUtil, slots: 1, pods: 1})
 			good := sidecarImage(t)
-			name, _, _ := strings.Cut(good, "@")
-			bad, words := name+"@sha256:"+strings.Repeat("0", 64), "not found"
-			if limit == device { // The autoscaler exits at once in a sidecar's place.
-				bad = inSystem(t, "get", "statefulset", "autoscaler", "-o", "jsonpath={.spec.template.spec.containers[0].image}")
-				words = "exited with code 1"
-			}
-			setSidecar(t, bad)
-			tr.podsCurrent("False RolledBack", words)
+			// The autoscaler exits at once in a sidecar's place.
+			setSidecar(t, inSystem(t, "get", "statefulset", "autoscaler", "-o", "jsonpath={.spec.template.spec.containers[0].image}"))
+			tr.podsCurrent("False RolledBack", "A container exits", "exited with code 1")
 			tr.runs(good, 1)
 			tr.ns.WaitReady(service)
 			tr.end(1, 0)
 		})
 	}
+}
+
+func TestAnUpgradeKeepsTheOnlyPodUntilANewOneCanStart(t *testing.T) {
+	tr := begin(t, device, setup{strategy: resourceUtil, slots: 1, pods: 1})
+	kubectl := func(args ...string) {
+		t.Helper()
+		if _, err := tr.cluster.Kubectl(t.Context(), "", append([]string{"-n", tr.ns.Name}, args...)...); err != nil {
+			t.Fatal(err)
+		}
+	}
+	good, pod := sidecarImage(t), tr.ns.Pods(revision(1))[0].Name
+	name, _, _ := strings.Cut(good, "@")
+
+	setSidecar(t, name+"@sha256:"+strings.Repeat("0", 64))
+	tr.podsCurrent("Unknown ImageMissing", "Unable to fetch an image", "not found")
+	kubectl("create", "quota", "demands-limits", "--hard=limits.memory=100Gi")
+	kubectl("wait", "quota/demands-limits", "--for=jsonpath={.status.used}")
+	next := retagged(t, good)
+	setSidecar(t, next)
+	tr.podsCurrent("Unknown AdmissionRefused", "demands-limits")
+	if pods := tr.ns.Pods(revision(1)); len(pods) != 1 || pods[0].Name != pod || pods[0].DeletionTimestamp != nil {
+		t.Errorf("it has given up the pod %s", pod)
+	}
+
+	kubectl("delete", "quota", "demands-limits")
+	tr.runs(next, 1)
+	tr.end(1, 0)
 }

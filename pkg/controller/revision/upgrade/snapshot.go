@@ -5,7 +5,9 @@ package upgrade
 import (
 	"time"
 
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
+	"github.com/ebb-serving/ebb/pkg/controller/rollout/budget"
 	"github.com/ebb-serving/ebb/pkg/protocol/upgraderecord"
 	"github.com/ebb-serving/ebb/pkg/settings/policy"
 )
@@ -23,46 +25,93 @@ type Snapshot struct {
 	// revisions share. Outdated says that the Deployment has another.
 	Wanted, Sidecar string
 	Outdated        bool
+	// Larger says that a pod of the Deployment's template may not fit where one of the previous did.
+	Larger bool
+	// Exclusive says that a pod holds something that nothing keeps a second pod from.
+	Exclusive bool
+	// Retry changes each time that the user asks for another attempt.
+	Retry string
+
+	// Checked says that the pods of Wanted have been checked, as WantsCheck asks. Unmet is what they lack.
+	Checked bool
+	Unmet   *diagnosis.Finding
 	// Refusal is why the API server does not take Wanted, if it has been tried.
-	Refusal string
-	// Missing names what the pods that run can do without, but a new one needs.
-	Missing string
+	Refusal *diagnosis.Finding
 
 	// Scale is the Deployment's. Desired is what the load needs, or -1 if unknown.
 	Scale, Desired int32
 	// Cappable says that its autoscaler keeps to Record.Cap.
 	Cappable bool
-	// Staged says that its pods are a rollout's to spend, or about to go anyway.
+	// Staged says that a rollout has its Service's budget, or that its pods are about to go anyway.
 	Staged bool
+	// ProbationUntil is when the revision's own probation ends.
+	ProbationUntil time.Time
+	// Trial is the trial pod of its Service's rollout, from when that is granted.
+	Trial diagnosis.PodCounts
 
 	// Fresh pods have the Deployment's template, and Stale ones an earlier one.
 	Fresh, Stale diagnosis.PodCounts
-	// NoCapacity is why quota or the scheduler refuses a pod.
-	NoCapacity string
-	// Failure is a fault of a fresh pod that waiting will not mend.
-	Failure string
+	// ReadySince is since when a fresh pod has served without a break.
+	ReadySince time.Time
+	// Diagnosis is of the fresh pods, or else a lack of room for any, confirmed or not.
+	Diagnosis v1.Diagnosis
+
+	// confirmed is Diagnosis once that is to be acted on.
+	confirmed v1.Diagnosis
 }
 
-// Slots is the state of the upgrade limiter, without the revision's own slot.
+func (s *Snapshot) pods() diagnosis.PodCounts { return s.Fresh.Plus(s.Stale) }
+
+func (s *Snapshot) noRoom() bool { return s.confirmed.Class == v1.ClassNoRoom }
+
+// failing reports a trouble that room would not mend.
+func (s *Snapshot) failing() bool { return s.confirmed.Cause != "" && !s.noRoom() }
+
+// Swaps reports whether an old pod may leave before its successor is there.
+func (s *Snapshot) Swaps() bool { return s.Cappable && budget.Swaps(s.Policy) }
+
+// WantsCheck reports that Plan waits for Checked: before a swap, and while it waits
+// for what a check has found. A revision in the queue is not checked.
+func (s *Snapshot) WantsCheck() bool {
+	r := s.Record
+	return s.Outdated && s.Scale > 0 && !s.Staged && r.Template == s.Wanted &&
+		(r.Phase == upgraderecord.Preparing && r.Gated && !r.Trial && s.Swaps() || r.Phase == upgraderecord.Withdrawn && r.Unmet)
+}
+
+// trialsPerSidecar is how many revisions may try a sidecar that is not verified.
+// It is more than one, as a revision may have a fault of its own.
+const trialsPerSidecar = 3
+
+// Slots is the state of the upgrade limiter, without the revision's own part in it.
 type Slots struct {
-	// InUse is the upgrades that are under way, of at most Limit.
-	InUse, Limit int
-	// Verified says that a pod with Snapshot.Sidecar has been ready. Failures is the
-	// revisions in which one has failed.
+	// InUse is the slots that are held, of at most Limit. As many revisions again may
+	// be Parked: they wait with a pending pod, and hold no slot.
+	InUse, Parked, Limit int
+	// Sibling says that another revision of the same Service is being upgraded.
+	Sibling bool
+	// Verified says that a pod with Snapshot.Sidecar has served for as long as a
+	// probation. Until then, Trials is the revisions whose Record TriesSidecar.
 	Verified bool
-	Failures int
+	Trials   int
 }
 
 // Free reports whether one more revision may take a slot.
 func (f Slots) Free() bool {
 	if !f.Verified {
-		return f.InUse < min(f.Limit, 1) && !f.sidecarFailed()
+		return f.InUse < min(f.Limit, 1) && !f.exhausted()
 	}
 	return f.InUse < f.Limit
 }
 
-// sidecarFailed reports that the sidecar has had all its trials.
-func (f Slots) sidecarFailed() bool { return !f.Verified && f.Failures >= trialsPerSidecar }
+// exhausted reports that the sidecar has had all its trials.
+func (f Slots) exhausted() bool { return !f.Verified && f.Trials >= trialsPerSidecar }
+
+// TriesSidecar reports that a revision's sidecar is on probation, or may be what it has failed for.
+func TriesSidecar(r upgraderecord.Record) bool {
+	cause := v1.Cause(r.Cause)
+	lacksItsOwn := r.Unmet && cause != v1.CauseImageMissing && cause != v1.CauseAdmissionRefused
+	return r.Phase == upgraderecord.Probation || r.Failure != "" && !lacksItsOwn
+}
 
 // Rewrite says which template the Deployment is to be given.
 type Rewrite int
@@ -101,6 +150,8 @@ const (
 	Queued
 	// Deferred waits for something of its own.
 	Deferred
+	// Blocked waits for a prerequisite, which Record.Cause names.
+	Blocked
 	Upgrading
 	WaitingForCapacity
 	// RolledBack keeps its earlier pods, because a new one has failed.

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -81,7 +82,7 @@ func resourcesOf(containers []corev1.Container) (requests, limits corev1.Resourc
 func placementOf(spec *corev1.PodSpec) corev1.PodSpec {
 	return corev1.PodSpec{
 		NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations, TopologySpreadConstraints: spec.TopologySpreadConstraints,
-		SchedulerName: spec.SchedulerName, PriorityClassName: spec.PriorityClassName, RuntimeClassName: spec.RuntimeClassName,
+		SchedulerName: cmp.Or(spec.SchedulerName, corev1.DefaultSchedulerName), PriorityClassName: spec.PriorityClassName, RuntimeClassName: spec.RuntimeClassName,
 		ResourceClaims: spec.ResourceClaims, HostNetwork: spec.HostNetwork,
 		Volumes: slices.DeleteFunc(slices.Clone(spec.Volumes), func(v corev1.Volume) bool { return v.PersistentVolumeClaim == nil }),
 	}

@@ -82,7 +82,7 @@ func (s *Snapshot) failsProbation(stage *Stage) bool {
 	if stage.Good != stage.Target && (fallback.failing() || stage.RollbackReason != "" && good.Ready > 0) {
 		return false
 	}
-	return since.IsZero() || good.confirmed.Since.Time.Before(since.Add(v1.Probation)) && s.Now.Before(since.Add(2*v1.Probation))
+	return since.IsZero() || budget.InProbation(since, good.confirmed.Since.Time, s.Now)
 }
 
 // promote makes Target the revision that rollbacks lead to, on probation.
@@ -127,11 +127,7 @@ func (s *Snapshot) condemn(stage *Stage, cause v1.Cause, reason string) {
 	target, retry := s.revision(stage.Target), &stage.Retry
 	stage.RollbackReason, retry.Cause, retry.Unmet, retry.Swap, retry.Spare = reason, cause, target.Unmet, false, false
 	if diagnosis.ClassOf(cause) == v1.ClassFault {
-		// A pod may have listened too briefly for anybody to see it ready.
-		retry.Outlast = max(retry.Outlast, diagnosis.GracePeriod)
-		if !stage.ServedAt.IsZero() {
-			retry.Outlast = max(retry.Outlast, min(s.Now.Sub(stage.ServedAt), budget.LongestOutlast))
-		}
+		retry.Outlast = max(retry.Outlast, budget.Outlast(stage.ServedAt, s.Now))
 	}
 	s.postpone(stage)
 }

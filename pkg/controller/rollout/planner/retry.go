@@ -62,11 +62,11 @@ func (s *Snapshot) retry(stage *Stage) (trial bool) {
 		s.condemn(stage, target.confirmed.Cause, target.confirmed.Message)
 	case trying && target.Ready > 0 && !s.Now.Before(target.ReadySince.Add(retry.Outlast)):
 		stage.resume(true)
-	case good.broken(), retry.Swap && (retry.Outlast == 0 || target.Exclusive || target.lacksRoom()):
+	case good.broken(), retry.Swap && (retry.Outlast == 0 || target.Exclusive || target.lacksRoom() || s.Upgrading):
 		stage.resume(false)
 	case !trying && good.Placed < good.Scale && good.confirmed.Cause == "":
 		// It would race a good pod for the room.
-	case s.inTheWay(stage):
+	case s.Upgrading, s.inTheWay(stage):
 		if trying {
 			s.postpone(stage)
 		}
@@ -124,6 +124,8 @@ func (s *Snapshot) nextAttempt(stage *Stage) (sentence string, at time.Time) {
 		return " A trial pod is starting beside the good ones.", time.Time{}
 	case s.Now.Before(retry.At):
 		return " It is tried again at " + retry.At.UTC().Format(time.RFC3339) + " if that costs no good pod. " + byHand, retry.At
+	case s.Upgrading:
+		return " It is tried again after the sidecar upgrade that is under way. " + byHand, time.Time{}
 	}
 	return " It is tried again as soon as that costs no good pod. " + byHand, time.Time{}
 }

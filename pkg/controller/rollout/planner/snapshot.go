@@ -34,6 +34,8 @@ type Snapshot struct {
 	Paused, Aborted bool
 	// Retry changes each time that the user asks for another attempt.
 	Retry string
+	// Upgrading says that a sidecar upgrade has the part of the budget that a trial pod would take.
+	Upgrading bool
 
 	// Stage is the last result of Plan, and zero before the first rollout.
 	Stage Stage
