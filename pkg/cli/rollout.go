@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -58,8 +59,7 @@ func (a *app) retry(ctx context.Context, c *cluster, name string) (asked request
 		return asked, err
 	}
 	if now.Ready.Status == corev1.ConditionTrue {
-		a.notice(name + " is ready, so there is nothing to try again.")
-		return asked, nil
+		return asked, a.retryUpgrades(ctx, c, name)
 	}
 	err = c.edit(ctx, name, func(s *v1.Service) error {
 		delete(s.Annotations, serving.AbortRolloutAnnotation)
@@ -67,6 +67,29 @@ func (a *app) retry(ctx context.Context, c *cluster, name string) (asked request
 		return nil
 	})
 	return asked, err
+}
+
+// retryUpgrades asks for another attempt at a ready Service's sidecar upgrades that have been set aside.
+func (a *app) retryUpgrades(ctx context.Context, c *cluster, name string) error {
+	list, err := c.ebb.ServingV1().Revisions(c.namespace).List(ctx, metav1.ListOptions{LabelSelector: serving.ServiceLabel + "=" + name})
+	if err != nil {
+		return err
+	}
+	var waiting []string
+	for i := range list.Items {
+		if current := list.Items[i].Status.GetCondition(v1.RevisionConditionPodsCurrent); current != nil && current.Reason != v1.ReasonWaitingForTurn {
+			waiting = append(waiting, list.Items[i].Name)
+		}
+	}
+	if len(waiting) == 0 {
+		a.notice(name + " is ready, so there is nothing to try again.")
+		return nil
+	}
+	a.notice(fmt.Sprintf("Trying the sidecar upgrade of %s again. The Revision's condition PodsCurrent shows how that goes.", strings.Join(waiting, ", ")))
+	return c.edit(ctx, name, func(s *v1.Service) error {
+		askForRetry(s)
+		return nil
+	})
 }
 
 func askForRetry(s *v1.Service) request {
