@@ -11,7 +11,7 @@ type entry = diagnosis.Entry
 
 // needsAction reports a wait that does not end by itself.
 func needsAction(cause v1.Cause) bool {
-	return diagnosis.ClassOf(cause) == v1.ClassPrerequisite && cause != v1.CauseImagePulling || cause == v1.CauseQuotaTooSmall
+	return diagnosis.ClassOf(cause) == v1.ClassPrerequisite && cause != v1.CauseImagePulling || cause == v1.CauseQuotaTooSmall || cause == v1.CausePodTooLarge
 }
 
 // abridged cuts each of the catalogue's messages in text down to its summary, if drop says so.

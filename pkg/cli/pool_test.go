@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 
+	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/protocol/explain"
 )
 
@@ -88,6 +89,7 @@ func TestWhyGivesAMembersPlace(t *testing.T) {
 		member explain.Member
 		want   []string
 	}{
+		{explain.Member{}, []string{`CapacityPool "gpus" grants it no pod until a request asks for one`}},
 		{explain.Member{Wanted: 2, Granted: 2}, []string{`it shares CapacityPool "gpus", which grants it 2 pods`}},
 		{
 			explain.Member{Granted: 1, Pods: []explain.Pod{{State: explain.PodIdle}}},
@@ -152,6 +154,14 @@ func TestCheckKnowsPools(t *testing.T) {
 		code := Run(t.Context(), []string{"ebb", "check", "-f", "-"}, strings.NewReader(tt.file), &out, &out)
 		if code != tt.code || !strings.Contains(out.String(), tt.want) {
 			t.Errorf("%q exits with %d, want %d and %q:\n%s", tt.file, code, tt.code, tt.want, &out)
+		}
+	}
+}
+
+func TestACommandWaitsForATurnButNotForAPodThatFitsNowhere(t *testing.T) {
+	for cause, want := range map[v1.Cause]bool{v1.CausePoolQueue: false, v1.CausePoolDraining: false, v1.CausePodTooLarge: true} {
+		if got := needsAction(cause); got != want {
+			t.Errorf("%s needs action: %v", cause, got)
 		}
 	}
 }

@@ -43,6 +43,8 @@ func placeInPool(m *explain.Member, now time.Time) (sentences []string) {
 			m.Wait.Because)
 	case m.Granted > m.Wanted && pods[explain.PodIdle] > 0:
 		sentences = append(sentences, fmt.Sprintf("CapacityPool %q keeps %s warm, until the room is needed or keepWarm has passed", m.Pool, counted(m.Granted-m.Wanted, "pod")))
+	case m.Granted == 0:
+		sentences = append(sentences, fmt.Sprintf("CapacityPool %q grants it no pod until a request asks for one", m.Pool))
 	default:
 		sentences = append(sentences, fmt.Sprintf("it shares CapacityPool %q, which grants it %s", m.Pool, counted(m.Granted, "pod")))
 	}
