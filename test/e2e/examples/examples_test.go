@@ -31,6 +31,7 @@ var walkthroughs = map[string]struct {
 	"tutorial":                      {follow: tutorial},
 	"install":                       {follow: install},
 	"serve-a-model":                 {follow: serveAModel},
+	"run-more-models-than-gpus":     {follow: runMoreModelsThanGPUs},
 	"update-without-spare-capacity": {follow: updateWithoutSpareCapacity},
 	"split-traffic":                 {follow: splitTraffic},
 	"tune-scaling":                  {follow: tuneScaling},

@@ -1,0 +1,6 @@
+apiVersion: serving.ebb.dev/v1alpha1
+kind: CapacityPool
+metadata:
+  name: gpus
+spec:
+  resource: nvidia.com/gpu
