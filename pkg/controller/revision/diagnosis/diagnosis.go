@@ -73,6 +73,9 @@ func Confirmed(record *v1.Diagnosis, now time.Time) v1.Diagnosis {
 // Diagnose takes the History that it last returned. The time that it returns is when
 // time alone may change the result, or zero.
 func Diagnose(o Observation, before History) (Diagnosis, History, time.Time) {
+	if !before.clearedAt.IsZero() && !o.Now.Before(before.clearedAt.Add(GracePeriod)) {
+		before.class, before.clearedAt = "", time.Time{}
+	}
 	var h History
 	if o.Wanted > 0 {
 		h = before
@@ -105,9 +108,13 @@ func Diagnose(o Observation, before History) (Diagnosis, History, time.Time) {
 			d.Overdue, d.ConfirmedAt = true, earliest(d.ConfirmedAt, due)
 		}
 	}
-	h.class, h.since = "", d.Since
-	if d.Found() {
-		h.class = ClassOf(d.Cause)
+	switch {
+	case d.Found():
+		h.class, h.since, h.clearedAt = ClassOf(d.Cause), d.Since, time.Time{}
+	case h.class == v1.ClassFault:
+		h.clearedAt = cmp.Or(h.clearedAt, o.Now)
+	default:
+		h.class = ""
 	}
 	for _, sign := range signs {
 		next = recheck.Earliest(o.Now, next, sign.ConfirmedAt)

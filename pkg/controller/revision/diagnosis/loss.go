@@ -83,7 +83,7 @@ func (o *Observation) lossOf(pod *corev1.Pod) loss {
 		if status.Reason == evicted && strings.HasPrefix(status.Message, rejected) {
 			one.Cause = v1.CauseNodeRefused
 		}
-		one.last = latest(pod.CreationTimestamp.Time, disruption.LastTransitionTime.Time, changedAt(pod, corev1.PodReady))
+		one.last = latest(pod.CreationTimestamp.Time, disruption.LastTransitionTime.Time, changedAt(pod, corev1.PodScheduled), changedAt(pod, corev1.PodReady))
 		for _, c := range containersOf(pod) {
 			if c.State.Terminated != nil {
 				one.last = latest(one.last, c.State.Terminated.FinishedAt.Time)

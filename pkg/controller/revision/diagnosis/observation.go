@@ -35,7 +35,7 @@ type Observation struct {
 }
 
 // A History is what pods no longer show once they are replaced. The zero value
-// is none. Losing it starts the progress deadline anew, and costs nothing else.
+// is none. Losing it starts the progress deadline anew, and gives a pod that has recovered one more chance.
 type History struct {
 	// wantedSince is when the Revision last went from no pod to some.
 	wantedSince time.Time
@@ -45,6 +45,8 @@ type History struct {
 	// class and since are of the last Diagnosis.
 	class v1.CauseClass
 	since time.Time
+	// clearedAt is when that was last seen to end, if it was a fault. One that is back within the grace period has not ended.
+	clearedAt time.Time
 }
 
 // Resume returns the History that a recorded diagnosis implies. It takes nil for none.

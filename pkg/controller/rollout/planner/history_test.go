@@ -39,8 +39,10 @@ var momentNames = []moment{"before the swap", "in the swap", "between stages", "
 // A tally is what histories have covered.
 type tally struct {
 	injected map[string]int
-	// services have had an update. Of them, byHand needed `ebb rollout retry`, and moreRoom more slots than there were.
-	services, byHand, moreRoom, aborted int
+	// services have had an update. Of them, moreRoom needed more slots than there were.
+	services, moreRoom, aborted int
+	// byHand counts those that `ebb rollout retry` brought to their end, by the class of their verdict.
+	byHand map[v1.CauseClass]int
 }
 
 func pick[T any](rng *rand.Rand, all ...T) T { return all[rng.IntN(len(all))] }
@@ -189,17 +191,14 @@ func (c *cluster) allDone() bool {
 
 // demandEnd is for the time after the faults: first with the room that there is, and then with plenty.
 func (c *cluster) demandEnd(sum *tally) {
-	helped := map[*service]bool{}
 	c.pass(reaction)
-	c.settle(helped)
+	c.settle(sum)
 	for _, s := range c.services {
 		sum.services++
 		switch {
 		case !s.done():
 			s.checkNoSwapFits()
 			sum.moreRoom++
-		case helped[s]:
-			sum.byHand++
 		case !s.complete():
 			sum.aborted++
 		}
@@ -207,7 +206,7 @@ func (c *cluster) demandEnd(sum *tally) {
 	c.slots += 100
 	c.note("room appears")
 	for range 2 { // A fault from before may still cost a probation.
-		c.settle(map[*service]bool{})
+		c.settle(sum)
 		c.pass(200)
 	}
 	for _, s := range c.services {
@@ -216,15 +215,21 @@ func (c *cluster) demandEnd(sum *tally) {
 }
 
 // settle has a user who waits long, and then runs `ebb rollout retry` once if the status says so.
-func (c *cluster) settle(helped map[*service]bool) {
+func (c *cluster) settle(sum *tally) {
+	helped := map[*service]v1.CauseClass{}
 	for asked := true; asked && !c.runUntil(patience, c.allDone); {
 		asked = false
 		for _, s := range c.services {
-			if !s.done() && !helped[s] && s.asks {
+			if !s.done() && helped[s] == "" && s.asks {
 				s.checkNoTrialFits()
 				s.retry()
-				helped[s], asked = true, true
+				helped[s], asked = diagnosis.ClassOf(s.stage.Retry.Cause), true
 			}
+		}
+	}
+	for s, class := range helped {
+		if s.done() {
+			sum.byHand[class]++
 		}
 	}
 }
@@ -267,8 +272,8 @@ func (s *service) checkEnd() {
 
 func TestEveryHistoryKeepsTheInvariantsAndEnds(t *testing.T) {
 	t.Parallel()
-	sum, failed := tally{injected: map[string]int{}}, 0
-	for seed := *firstSeed; seed < *firstSeed+*histories && failed < 40; seed++ {
+	sum, failed := tally{injected: map[string]int{}, byHand: map[v1.CauseClass]int{}}, 0
+	for seed := *firstSeed; seed < *firstSeed+*histories && failed < 10; seed++ {
 		err := history(seed, *histories == 1, &sum)
 		if err != nil {
 			t.Errorf("seed %d: %v", seed, err)
@@ -278,7 +283,7 @@ func TestEveryHistoryKeepsTheInvariantsAndEnds(t *testing.T) {
 	if t.Failed() {
 		t.Fatal("to see the steps of a history, run with -histories 1 -first-seed SEED")
 	}
-	t.Logf("of %d Services, %d stay aborted, %d needed more room, and %d needed `ebb rollout retry`", sum.services, sum.aborted, sum.moreRoom, sum.byHand)
+	t.Logf("of %d Services, %d stay aborted, %d needed more room, and %v needed `ebb rollout retry`", sum.services, sum.aborted, sum.moreRoom, sum.byHand)
 	if *histories < 10_000 {
 		return
 	}
@@ -289,7 +294,7 @@ func TestEveryHistoryKeepsTheInvariantsAndEnds(t *testing.T) {
 			}
 		}
 	}
-	if sum.byHand*100 > 8*sum.services {
-		t.Errorf("%d of %d Services needed their user", sum.byHand, sum.services)
+	if byHand := sum.byHand[v1.ClassFault] + sum.byHand[v1.ClassPrerequisite] + sum.byHand[v1.ClassNoRoom]; byHand*100 > 6*sum.services {
+		t.Errorf("%d of %d Services needed their user", byHand, sum.services)
 	}
 }

@@ -22,8 +22,6 @@ const (
 type auditor struct {
 	// largest is the most pods that any revision has needed since the Service was last at rest.
 	largest int32
-	// tried says that the rollout has had a trial pod.
-	tried bool
 	// lasted is the longest that a pod of the newest revision was ready before a fault of its own struck it.
 	lasted second
 	// excused says that the next attempt is not by back-off: the user has asked, or a check has seen the cause.
@@ -66,6 +64,11 @@ func (r *revision) troubled(since second) bool {
 // inBudget leaves out what Kubernetes replaces of its own accord, and a pod that has outstayed its grace period.
 func (p *pod) inBudget() bool { return p.state < ended && !p.taken && p.t < p.graceEnd }
 
+// hasSpare reports that its trial pod may still be one above the budget.
+func (r *revision) hasSpare() bool {
+	return r.tried && (r.name == r.stage.Target || r.name != r.stage.Good && r.scale > 0)
+}
+
 // checkBudget works the budget out by itself, whenever a pod is made.
 func (s *service) checkBudget(r *revision) {
 	if !r.bound.Bounded || r.bound != s.stage.Share(r.name) && !s.stage.Moving() {
@@ -80,7 +83,7 @@ func (s *service) checkBudget(r *revision) {
 	budget := s.largest
 	if s.policy.Strategy == policy.Availability {
 		budget += max(1, s.largest*s.policy.Ratio/100)
-	} else if s.tried {
+	} else if slices.ContainsFunc(s.revisions, (*revision).hasSpare) {
 		budget++
 	}
 	if pods := s.total((*pod).inBudget); pods > budget {
@@ -94,11 +97,14 @@ func (s *service) checkStage(seen *Snapshot, stage *Stage, report StageStatus) {
 		s.largest = 1
 	}
 	if stage.Target != s.stage.Target {
-		s.lasted, s.restedAt, s.excused, s.tried = 0, 0, false, false
+		s.lasted, s.restedAt, s.excused = 0, 0, false
 	}
 	var total int32
 	for _, r := range s.revisions {
 		was, now, read := s.stage.Share(r.name), stage.Share(r.name), seen.revision(r.name)
+		if len(s.stage.Shares) == 0 {
+			was.Percent = percentOf(s.routed, r.name)
+		}
 		total += now.Percent
 		if !now.Bounded {
 			continue
@@ -145,7 +151,7 @@ func (s *service) checkSwap(seen *Snapshot, stage *Stage) {
 	}
 	// The first pod is what the check is for. The pull is not repeated once it has succeeded.
 	refuses := func(f *fault) bool {
-		return f.active() && (f.foundBy == check && f.from <= s.t-checkedWithin || f.foundBy != nothing && f.from == target.madeAt && (f.at != atPull || !s.tried && stage.Retry.Failures == 0))
+		return f.active() && (f.foundBy == check && f.from <= s.t-checkedWithin || f.foundBy != nothing && f.from == target.madeAt && (f.at != atPull || !target.tried && stage.Retry.Failures == 0))
 	}
 	needed := min(read.Ready, good.wanted(read.Demand.Steady), good.wanted(now.Need))
 	if i := slices.IndexFunc(target.own, refuses); i >= 0 && now.Most() < needed && !(target.own[i].at == atPull && len(target.pods) > 0) {
@@ -172,7 +178,7 @@ func (s *service) checkVerdict(seen *Snapshot, stage *Stage) {
 			s.fail("%s is rolled back to a revision that needs the same room", target.name)
 		}
 	case stage.RollbackReason != "":
-		s.tried = s.tried || !stage.Moving() && stage.Share(target.name).Pods > 0
+		target.tried = target.tried || !stage.Moving() && stage.Share(target.name).Pods > 0
 	case was.RollbackReason != "" && was.Target == stage.Target:
 		if readyFor := s.t - secondOf(read.ReadySince); !s.excused && !s.named(was.Good).troubled(s.t-600) && s.drained < 2 && readyFor < s.lasted-1 {
 			s.fail("%s goes on with a pod that has been ready for %d s, and failed after %d s before", target.name, max(0, readyFor), s.lasted)

@@ -67,6 +67,8 @@ type revision struct {
 	name   Name
 	madeAt second
 	own    []*fault
+	// tried says that it has had a trial pod.
+	tried bool
 
 	pods      []*pod
 	scale     int32
@@ -380,6 +382,8 @@ func (s *service) restart() {
 		r.history, r.suspect, r.events, r.found, r.eventsPoll, r.checkPoll = diagnosis.History{}, nil, nil, nil, poll{}, poll{}
 		if r.record.Cause != "" {
 			r.history = diagnosis.Resume(&r.record)
+		} else {
+			r.forgetSigns()
 		}
 		s.wake(&r.examiner)
 	}
