@@ -82,6 +82,10 @@ func randomCluster(seed uint64, verbose bool) *cluster {
 func history(seed uint64, verbose bool, sum *tally) error {
 	c := randomCluster(seed, verbose)
 	slots, at := c.slots, map[*fault]moment{}
+	if s := c.services[0]; c.rng.IntN(10) == 0 { // The update is to mend the first revision.
+		at[s.strike(s.newest())] = onGood
+		c.pass(40)
+	}
 	for _, s := range c.services {
 		s.update(randomTemplate(c.rng))
 		if c.rng.IntN(2) == 0 {
@@ -294,7 +298,7 @@ func TestEveryHistoryKeepsTheInvariantsAndEnds(t *testing.T) {
 			}
 		}
 	}
-	if byHand := sum.byHand[v1.ClassFault] + sum.byHand[v1.ClassPrerequisite] + sum.byHand[v1.ClassNoRoom]; byHand*100 > 6*sum.services {
+	if byHand := sum.byHand[v1.ClassFault] + sum.byHand[v1.ClassPrerequisite] + sum.byHand[v1.ClassNoRoom]; byHand*100 > 5*sum.services {
 		t.Errorf("%d of %d Services needed their user", byHand, sum.services)
 	}
 }

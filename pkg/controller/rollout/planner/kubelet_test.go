@@ -239,6 +239,9 @@ func (p *pod) end(f *fault) {
 
 // remove deletes a pod. disruption is empty for a scale-down.
 func (p *pod) remove(disruption string) {
+	if p.blockedBy != nil {
+		p.forgetSigns()
+	}
 	if p.state == pending {
 		p.enter(gone)
 		return

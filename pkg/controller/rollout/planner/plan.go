@@ -189,7 +189,7 @@ func newStagePlan(s *Snapshot, stage Stage, why withdrawal) *stagePlan {
 		m.limit, m.need = m.before.Pods, m.before.Need
 		if !m.before.Bounded {
 			m.limit, m.need = r.floating(r.Scale), r.floating(r.Scale)
-			if r.Name == stage.Good && (m.before.Percent > 0 || len(s.Stage.Shares) == 0) {
+			if r.Name == stage.Good && (m.before.Percent > 0 || len(s.Stage.Shares) == 0 && r.Name == s.LatestReady) {
 				m.limit = max(1, r.sized(m.need)) // At zero, it must be able to wake.
 			}
 		}
