@@ -84,11 +84,9 @@ func Diagnose(o Observation, before History) (Diagnosis, History, time.Time) {
 	}
 
 	signs, next := o.signs(h)
-	// A fault that comes on top of a missing prerequisite hides it, and so must not put off what it calls for.
-	lacking := before.class == v1.ClassPrerequisite && slices.ContainsFunc(signs, func(sign Diagnosis) bool { return sign.Is(before.class) })
 	for i := range signs {
-		if sign := &signs[i]; sign.Is(before.class) || lacking && sign.Is(v1.ClassFault) {
-			sign.Since = before.since
+		if before.goesOnIn(signs[i], signs) {
+			signs[i].Since = before.since
 		}
 		o.time(&signs[i])
 	}
@@ -151,6 +149,19 @@ func (o *Observation) signs(h History) (signs []Diagnosis, next time.Time) {
 		signs, next = append(signs, sign), recheck.Earliest(o.Now, next, h.loss.last.Add(lossMemory))
 	}
 	return signs, next
+}
+
+// goesOnIn reports that a sign is the last diagnosis still, whose start outlasts the pod that showed
+// it. New words must not put off a rollback: a check may name what looked like a fault, and a
+// fault hides a prerequisite that is still missing.
+func (h History) goesOnIn(sign Diagnosis, all []Diagnosis) bool {
+	switch {
+	case sign.Is(h.class), h.class == v1.ClassFault && sign.Is(v1.ClassPrerequisite):
+		return true
+	case h.class == v1.ClassPrerequisite && sign.Is(v1.ClassFault):
+		return slices.ContainsFunc(all, func(other Diagnosis) bool { return other.Is(h.class) })
+	}
+	return false
 }
 
 // time gives a sign a start if it has none, and its end of grace.

@@ -202,8 +202,9 @@ func TestARestartKeepsTheRecord(t *testing.T) {
 
 func TestACheckNamesWhatPodsOnlyHintAt(t *testing.T) {
 	o := observe(1, onNode("a", 0, waiting("CreateContainerConfigError", `secret "db" not found`)))
-	o.Unmet = &Finding{v1.CauseSecretMissing, `Secret "db"`}
-	if d := firstLook(o); d.Cause != v1.CauseSecretMissing || d.Reason != "CreateContainerConfigError" {
+	_, h, _ := Diagnose(o, History{})
+	o.Now, o.Unmet = at(15), &Finding{v1.CauseSecretMissing, `Secret "db"`}
+	if d, _, _ := Diagnose(o, h); d.Cause != v1.CauseSecretMissing || d.Reason != "CreateContainerConfigError" || !d.Since.Equal(at(1)) {
 		t.Errorf("got %+v", d)
 	}
 }

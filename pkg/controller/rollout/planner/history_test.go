@@ -130,7 +130,7 @@ func (s *service) strike(r *revision) *fault {
 	return r.inject(k, pick(s.rng, never, never, 1+s.rng.IntN(20), 20+s.rng.IntN(100)), pick(s.rng, 1, 1+s.rng.IntN(15), 1+s.rng.IntN(50)))
 }
 
-// strikeAt returns nil if the moment does not come.
+// strikeAt returns nil if the moment does not come, or brings more load in place of a fault.
 func (s *service) strikeAt(when moment) *fault {
 	switch when {
 	case onGood:
@@ -140,6 +140,12 @@ func (s *service) strikeAt(when moment) *fault {
 		return s.strike(s.update(randomTemplate(s.rng)))
 	}
 	if !s.runUntil(90, func() bool { return moments[when](s) }) {
+		return nil
+	}
+	if s.rng.IntN(4) == 0 {
+		s.pass(s.rng.IntN(4))
+		s.load, s.next = s.load+1+s.rng.Int32N(3), s.t+1
+		s.note("%s: load %d", s.prefix, s.load)
 		return nil
 	}
 	return s.strike(s.newest())

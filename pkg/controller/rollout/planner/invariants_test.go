@@ -33,6 +33,8 @@ type auditor struct {
 	restedAt, replacedAt second
 	// These are 0, or since when it has been so.
 	shortSince, displacedSince, trialFitsSince, waitingSince, trialSince second
+	// writes counts the stages in a row that have differed from the last, with no pod changing.
+	writes int
 	// drained counts the pods that were taken for no fault of theirs.
 	drained int
 
@@ -98,6 +100,12 @@ func (s *service) checkStage(seen *Snapshot, stage *Stage, report StageStatus) {
 	}
 	if stage.Target != s.stage.Target {
 		s.lasted, s.restedAt, s.excused = 0, 0, false
+	}
+	s.writes++
+	if sameStage(stage, &s.stage) {
+		s.writes = 0
+	} else if s.writes > 10 {
+		s.fail("it writes stage after stage: %+v", *stage)
 	}
 	var total int32
 	for _, r := range s.revisions {
@@ -213,13 +221,13 @@ func (s *service) watch() {
 
 	// A trial pod costs a good one if that waits for its slots, or has to share its device.
 	trial := target.size * target.count(func(p *pod) bool { return p.live() && p.holdsRoom() })
-	waits := good.count(func(p *pod) bool { return p.live() && p.holdsRoom() }) < good.scale && !good.troubled(s.t-60)
+	waits := good.count(func(p *pod) bool { return p.live() && p.holdsRoom() }) < good.scale && len(good.own) == 0
 	s.since(&s.waitingSince, waits)
 	s.since(&s.trialSince, trial > 0)
 	displaced := waits && (s.trialSince <= s.waitingSince || good.size == target.size && !good.elsewhere && !target.elsewhere) && s.free() < good.size && s.free()+trial >= good.size || s.exclusive && good.scale > 0
 	s.since(&s.displacedSince, s.atRest() && good != target && trial > 0 && displaced && !s.excused)
 	s.since(&s.trialFitsSince, s.free()+trial >= target.size && !waits && !(s.exclusive && good.scale > 0))
-	if s.displacedSince > 0 && s.reached(s.displacedSince+restoreWithin) {
+	if s.displacedSince > 0 && s.reached(s.displacedSince+5+reaction) {
 		s.fail("the trial pod of %s has kept a pod of %s waiting since %d", target.name, good.name, s.displacedSince)
 	}
 }

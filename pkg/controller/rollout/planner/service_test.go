@@ -156,7 +156,7 @@ func (s *service) held() (slots int32) {
 
 // changed is an informer's event for a pod or a Deployment.
 func (r *revision) changed() {
-	r.next = r.t + 1
+	r.next, r.writes = r.t+1, 0
 	r.wake(&r.examiner)
 	r.wake(&r.scaler)
 	r.wake(&r.rollout)
