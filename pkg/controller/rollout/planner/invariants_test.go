@@ -221,10 +221,10 @@ func (s *service) watch() {
 
 	// A trial pod costs a good one if that waits for its slots, or has to share its device.
 	trial := target.size * target.count(func(p *pod) bool { return p.live() && p.holdsRoom() })
-	waits := good.count(func(p *pod) bool { return p.live() && p.holdsRoom() }) < good.scale && len(good.own) == 0
+	waits := good.count(func(p *pod) bool { return p.live() && p.holdsRoom() }) < good.scale
 	s.since(&s.waitingSince, waits)
 	s.since(&s.trialSince, trial > 0)
-	displaced := waits && (s.trialSince <= s.waitingSince || good.size == target.size && !good.elsewhere && !target.elsewhere) && s.free() < good.size && s.free()+trial >= good.size || s.exclusive && good.scale > 0
+	displaced := waits && len(good.own) == 0 && (s.trialSince <= s.waitingSince || good.size == target.size && !good.elsewhere && !target.elsewhere) && s.free() < good.size && s.free()+trial >= good.size || s.exclusive && good.scale > 0
 	s.since(&s.displacedSince, s.atRest() && good != target && trial > 0 && displaced && !s.excused)
 	s.since(&s.trialFitsSince, s.free()+trial >= target.size && !waits && !(s.exclusive && good.scale > 0))
 	if s.displacedSince > 0 && s.reached(s.displacedSince+5+reaction) {
