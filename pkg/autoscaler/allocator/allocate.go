@@ -180,9 +180,7 @@ func (l *ledger) serveTurns(guaranteed bool) {
 	starting := slices.ContainsFunc(l.members, func(m *member) bool {
 		return m.Waiting == 0 && m.have <= m.Required && m.have > m.Min && m.expectsPod()
 	})
-	turn := func(m *member) bool {
-		return l.serve(claim{member: m, kind: ClaimTurn, guaranteed: m.withinGuarantee()})
-	}
+	turn := func(m *member) { l.serve(claim{member: m, kind: ClaimTurn, guaranteed: m.withinGuarantee()}) }
 	for _, m := range due {
 		switch kind := m.asks(); {
 		case guaranteed && !m.servedWithGuarantees(ClaimTurn):

@@ -103,18 +103,18 @@ func (s Snapshot) then(members ...Member) Snapshot {
 func describe(s Snapshot, a Allocation) string {
 	var words []string
 	for i, g := range a.Grants {
-		text := fmt.Sprintf("%s=%d", s.Members[i].Key.Name, g.Pods)
+		parts := []string{fmt.Sprintf("%s=%d", s.Members[i].Key.Name, g.Pods)}
 		for _, name := range g.Remove {
-			text += "-" + string(name)
+			parts = append(parts, "-"+string(name))
 		}
 		if g.Wait.Reason != "" {
-			text += "(" + string(g.Wait.Reason)
+			parts = append(parts, "("+string(g.Wait.Reason))
 			for _, key := range g.Wait.Behind {
-				text += " " + key.Name
+				parts = append(parts, " "+key.Name)
 			}
-			text += ")"
+			parts = append(parts, ")")
 		}
-		words = append(words, text)
+		words = append(words, strings.Join(parts, ""))
 	}
 	for _, d := range a.Displacements {
 		words = append(words, fmt.Sprintf("%s>%s:%s", d.Pod, d.For.Name, d.Reason))
@@ -305,7 +305,7 @@ func TestReplacements(t *testing.T) {
 func TestSixModelsStartOnTwoDevices(t *testing.T) {
 	w := &world{rng: rand.New(rand.NewPCG(1, 0)), nodes: []Node{{Name: "n0", Devices: 2}}, policy: pool(nil).Policy}
 	w.policy.MinResidency = time.Hour
-	for _, name := range strings.Fields("a b c d e f") {
+	for name := range strings.FieldsSeq("a b c d e f") {
 		w.apps = append(w.apps, &app{Member: Member{Key: Key{"ns", name}, Devices: 1}})
 	}
 	// Each of three rounds takes a start, a scale write that may be late, and an exit.

@@ -213,7 +213,8 @@ func (m *moment) guaranteesHold() string {
 	for _, d := range slices.Backward(m.out.Displacements) {
 		a, namespace := m.app(d.Member), d.Member.Namespace
 		foreign := d.For.Namespace != namespace
-		if has[a] < a.Min && m.out.Grants[slices.Index(m.apps, a)].Pods < a.Min && !(foreign && d.Reason != ClaimOutsider && m.policy.Shares[d.For.Namespace].Guarantee > 0) {
+		forGuarantee := foreign && m.policy.Shares[d.For.Namespace].Guarantee > 0
+		if has[a] < a.Min && m.out.Grants[slices.Index(m.apps, a)].Pods < a.Min && !forGuarantee {
 			return fmt.Sprintf("%v is below its min-scale", d.Member)
 		}
 		if kept := m.wantedDevices(namespace, expects); foreign && has[a] < a.Wanted && kept < m.policy.Shares[namespace].Guarantee {

@@ -160,15 +160,15 @@ func (m *member) callsTo(rank int32) float64 {
 func (ns *namespace) share(more int32) float64 { return float64(ns.used+more) / float64(ns.Weight) }
 
 // reserved reports whether a guarantee or min-scale keeps the member's next pod from a claim.
-func (v *member) reserved(c claim) bool {
-	foreign := v.ns != c.ns
+func (m *member) reserved(c claim) bool {
+	foreign := m.ns != c.ns
 	switch {
-	case v.have > v.Wanted:
+	case m.have > m.Wanted:
 		return false
-	case foreign && v.ns.used-v.Devices < v.ns.Guarantee:
+	case foreign && m.ns.used-m.Devices < m.ns.Guarantee:
 		return true
 	default:
-		return v.have <= v.Min && !(foreign && c.guaranteed)
+		return m.have <= m.Min && (!foreign || !c.guaranteed)
 	}
 }
 
