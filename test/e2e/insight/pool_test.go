@@ -10,6 +10,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	servingv1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/cli"
 	"github.com/ebb-serving/ebb/test/internal/kube"
 	"github.com/ebb-serving/ebb/test/internal/live"
@@ -110,4 +113,31 @@ func (u user) takeTurns() (stop func()) {
 			}
 		}
 	}
+}
+
+func TestATenantIsNotToldWhoseIdlePodHoldsItsClaim(t *testing.T) {
+	t.Parallel()
+	driver := live.Get(t).StartDriver(t)
+	driver.Offer(t, 1)
+	u := newUser(t, "view")
+	other := u.cluster.NewNamespace(t)
+	for _, ns := range []*kube.Namespace{u.ns, other} {
+		ns.Apply(`---
+{apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: one},
+ spec: {spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: ` + driver.Name + `}}]}}}}`)
+	}
+	claim := func(s *servingv1.Service) {
+		s.Spec.Template.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "gpu", ResourceClaimTemplateName: new("one")}}
+		s.Spec.Template.Spec.Containers[0].Resources.Claims = []corev1.ResourceClaim{{Name: "gpu"}}
+	}
+	u.ns.Deploy("app", claim, kube.Scaling("window", "6s"))
+	other.Deploy("confidential", claim, kube.Scaling("window", "1h"))
+
+	ctx, hangUp := context.WithCancel(t.Context())
+	run := u.cluster.Gateway.Start(ctx, traffic.Load{Host: u.ns.Host("app"), Clients: 1})
+	u.why("WaitingForCapacity", "You may not see whether idle pods of other namespaces hold it", "spec: {deviceClass: "+driver.Name+"}")
+	u.keepsSecret("confidential", other.Name)
+	u.administrator("why app -n "+u.ns.Name, "held by 1 idle pod.")
+	hangUp()
+	run.Stop()
 }
