@@ -41,6 +41,8 @@ func TestValuesMeanWhatTheyLookLike(t *testing.T) {
 		{DeploymentMap, "registriesSkippingTagResolving", "a.io, b.io:5000,\n", func(s *Snapshot) string { return show(s.Deployment.UnresolvedRegistries) }, "a.io,b.io:5000"},
 		{RolloutMap, "progressive-rollout-strategy", "resourceutil\n", func(s *Snapshot) string { return show(s.Rollout.Policy.Strategy) }, "resourceUtil"},
 		{RolloutMap, "over-consumption-ratio", "25 %", func(s *Snapshot) string { return show(s.Rollout.Policy.Ratio) }, "25"},
+		{RolloutMap, "check-prerequisites", "false", func(s *Snapshot) string { return show(s.Rollout.Policy.SkipChecks) }, "true"},
+		{RolloutMap, "pull-before-swap", "false", func(s *Snapshot) string { return show(s.Rollout.Policy.SkipPull) }, "true"},
 		{RetentionMap, "max-non-active-revisions", "Disabled", func(s *Snapshot) string { return show(s.Retention.Max) }, ""},
 	} {
 		s, findings := readKey(tt.name, tt.key, tt.value)

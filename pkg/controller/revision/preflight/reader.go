@@ -36,7 +36,7 @@ func (r *reader) firstUnmet(ctx context.Context, references []prerequisite.Refer
 		}
 		var further []prerequisite.Reference
 		for _, need := range state.Needs {
-			further = append(further, prerequisite.Reference{Object: need, User: reference.Object.String()})
+			further = append(further, prerequisite.Reference{Object: need, User: reference.String()})
 		}
 		finding, err := r.firstUnmet(ctx, further)
 		if err != nil || finding != nil {
