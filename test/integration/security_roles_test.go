@@ -39,6 +39,7 @@ var seldomUsed = map[string]string{
 	"controller get resourceclaims.resource.k8s.io":                     "revision, for one that names a claim",
 	"controller get resourceclaimtemplates.resource.k8s.io":             "revision, for one that names a template",
 	"controller get deviceclasses.resource.k8s.io":                      "revision, for the classes of either",
+	"controller list replicasets.apps":                                  "preflight, before a swap",
 	"controller get configmaps":                                         "preflight, for a revision that names one",
 	"controller get persistentvolumeclaims":                             "preflight, for a revision that names one",
 	"controller get storageclasses.storage.k8s.io":                      "preflight, for a volume claim that is not bound",
