@@ -185,7 +185,12 @@ func TestVictims(t *testing.T) {
 		},
 		{"a failing pod goes first", pool(two, model("a", "idle"), model("b", "failing").called(9), w), "a=1 b=0-b0 w=0(Draining b) b0>w:FirstPod"},
 		{"a pod that has just started stays", pool(one, model("a", "fresh"), w), "a=1 w=0(MinResidency a)"},
-		{"and so does a busy one meanwhile", pool([]int32{3}, model("a", "fresh"), model("b", "busy", "busy"), w), "a=1 b=2 w=0(MinResidency a)"},
+		{
+			"a waiter is next in line for the pod whose protection ends first",
+			pool(two, model("a", "fresh"), model("b", "fresh").called(9).with(func(m *Member) { m.Pods[0].Since = epoch.Add(-20 * time.Second) }), w),
+			"a=1 b=1 w=0(MinResidency b)",
+		},
+		{"a busy pod stays meanwhile", pool([]int32{3}, model("a", "fresh"), model("b", "busy", "busy"), w), "a=1 b=2 w=0(MinResidency a)"},
 		{"it is not replaced meanwhile", pool([]int32{1, 1}, model("a", "starting").waiting(1, 1), w.on("n0")).after(time.Hour), "a=1 w=0(MinResidency a)"},
 		{"one that nobody has called does not", pool(one, model("a", "fresh").called(0), w), "a=0-a0 w=0(Draining a) a0>w:FirstPod"},
 		{"a starting pod gives no turn", pool(one, model("a", "starting"), w).after(time.Hour), "a=1 w=0(MinResidency a)"},

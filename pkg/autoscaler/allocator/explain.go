@@ -19,13 +19,13 @@ func (l *ledger) explainPromise(c claim, p plan, inTheWay bool) {
 	case p.node == nil:
 		w.Reason = WaitNewNode
 		l.recheckAt(w.Since.Add(l.MaxWait))
-	case p.deferred:
+	case p.deferred():
 		w.Reason = WaitMinResidency
 		for _, victim := range p.victims {
 			w.behind(victim.member.Key)
-			if victim.safeUntil.After(w.Until) && victim.safeUntil.After(l.now) {
-				w.Until = victim.safeUntil
-			}
+		}
+		if p.delay < indefinite {
+			w.Until = l.now.Add(p.delay)
 		}
 		l.recheckAt(w.Until)
 	case inTheWay:

@@ -118,9 +118,8 @@ type pod struct {
 	member *member
 	node   *node // nil if it is not one of the pool's
 	busy   bool
-	// safeUntil is when it may first be displaced. safe is true before that, or if the time is unknown.
-	safe      bool
-	safeUntil time.Time
+	// safeFor is how long it cannot be displaced.
+	safeFor time.Duration
 	// taken says that it is leaving, or that a claim is waiting for it. frees is when its room is free.
 	taken bool
 	frees horizon

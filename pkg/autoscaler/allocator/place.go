@@ -2,6 +2,7 @@ package allocator
 
 import (
 	"slices"
+	"time"
 )
 
 // A claim is one pod that a member asks for.
@@ -26,9 +27,12 @@ type plan struct {
 	node    *node
 	by      horizon
 	victims []*pod
-	// deferred says that a victim cannot be displaced yet. Then none is, and all are kept from later claims.
-	deferred bool
+	// delay is how long it is until all of them can be displaced.
+	delay time.Duration
 }
+
+// deferred reports whether no victim is displaced yet. They are all kept from later claims.
+func (p plan) deferred() bool { return p.delay > 0 }
 
 // serve finds the cheapest room for a claim: free devices, then an idle pod's, then a new node's,
 // and only then a busy pod's. It reports whether the claim got or was promised any.
@@ -41,7 +45,7 @@ func (l *ledger) serve(c claim) bool {
 		return l.settle(c, p, true)
 	}
 	// A busy pod may take minutes to end, so an idle one is displaced even if that room is coming.
-	if quick, found := l.search(c, idlePod, soon, false); found {
+	if quick, found := l.search(c, idlePod, soon, 0); found {
 		return l.settle(c, quick, true)
 	}
 	if p.by == later {
@@ -96,20 +100,21 @@ func (l *ledger) mayCallForNode(c claim) bool {
 		!slices.ContainsFunc(l.guarded, c.mayRunOn)
 }
 
-// searchEventually prefers victims that can be displaced now to those that must be waited for.
+// searchEventually returns the victims that can be displaced soonest.
 func (l *ledger) searchEventually(c claim, dearest class) (plan, bool) {
-	p, found := l.search(c, dearest, later, true)
-	if !p.deferred {
-		return p, found
+	p, found := l.search(c, dearest, later, indefinite)
+	for p.deferred() {
+		l.undo(p.victims)
+		sooner, found := l.search(c, dearest, later, p.delay-1)
+		if !found {
+			for _, victim := range p.victims {
+				l.take(victim, later)
+			}
+			break
+		}
+		p = sooner
 	}
-	l.undo(p.victims)
-	if now, found := l.search(c, dearest, later, false); found {
-		return now, true
-	}
-	for _, victim := range p.victims {
-		l.take(victim, later)
-	}
-	return p, true
+	return p, found
 }
 
 // A search looks for victims among the first of the ledger's.
@@ -117,22 +122,22 @@ type search struct {
 	claim
 	victims []*pod
 	by      horizon
-	// patient lets it take pods that must be waited for.
-	patient bool
-	dearest class
+	// patience is how long it would wait for a pod that cannot be displaced yet.
+	patience time.Duration
+	dearest  class
 }
 
 func (s *search) mayTake(p *pod) bool {
-	return !p.taken && p.cost.class <= s.dearest && (s.patient || !p.mustWait()) && s.claim.mayTake(p)
+	return !p.taken && p.cost.class <= s.dearest && p.delay() <= s.patience && s.claim.mayTake(p)
 }
 
 // search takes victims on the node whose dearest victim is cheapest.
-func (l *ledger) search(c claim, dearest class, by horizon, patient bool) (plan, bool) {
+func (l *ledger) search(c claim, dearest class, by horizon, patience time.Duration) (plan, bool) {
 	victims := l.victimsUpTo(dearest)
 	if len(victims) == 0 {
 		return plan{}, false
 	}
-	s := &search{c, victims, by, patient, dearest}
+	s := &search{c, victims, by, patience, dearest}
 	if l.admits(c) > by {
 		p, found := l.clear(s, nil)
 		if !found {
@@ -205,7 +210,9 @@ func (l *ledger) clear(s *search, n *node) (plan, bool) {
 			l.take(victim, s.by)
 		}
 	}
-	p.deferred = slices.ContainsFunc(p.victims, (*pod).mustWait)
+	for _, victim := range p.victims {
+		p.delay = max(p.delay, victim.delay())
+	}
 	return p, true
 }
 

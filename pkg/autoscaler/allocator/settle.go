@@ -10,7 +10,7 @@ func (l *ledger) settle(c claim, p plan, found bool) bool {
 		return false
 	}
 	for _, victim := range p.victims {
-		if !p.deferred {
+		if !p.deferred() {
 			l.displace(victim, c.reason(), c.Key)
 		} else {
 			l.await(victim)
@@ -25,7 +25,7 @@ func (l *ledger) settle(c claim, p plan, found bool) bool {
 	granted := mayRise && p.by == atOnce
 	// A pod that is pending already stays so while its room drains.
 	admitted := l.admits(c) == atOnce
-	stays := mayRise && c.unplaced > 0 && !p.deferred && (admitted || c.Replacing && len(c.service.leaving) > 0)
+	stays := mayRise && c.unplaced > 0 && !p.deferred() && (admitted || c.Replacing && len(c.service.leaving) > 0)
 	if stays && admitted {
 		l.book(c, p, atOnce)
 	} else {

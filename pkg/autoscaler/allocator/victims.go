@@ -2,11 +2,14 @@ package allocator
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 )
 
 const (
+	// indefinite is a delay that time alone does not end.
+	indefinite = time.Duration(math.MaxInt64)
 	// leastResidency lets a pod take the requests that it was started for, whatever MinResidency is.
 	leastResidency = time.Second
 	// A spare pod displaces one that has been warm for coolingTime, if it would get spareMargin
@@ -120,17 +123,19 @@ func (l *ledger) assess(m *member) {
 			p.busy = p.Busyness > 0 || !hasIdle
 			// A pod that has only shown that its revision starts has nobody to stay for.
 			if m.next.calls > 0 || m.InFlight > 0 || rank <= m.Required {
-				p.safeUntil = p.Since.Add(max(l.MinResidency, leastResidency))
+				p.safeFor = p.Since.Add(max(l.MinResidency, leastResidency)).Sub(l.now)
 			}
 		case Failing:
 			m.unready++
-			p.safeUntil = p.Since.Add(l.MinResidency)
+			p.safeFor = p.Since.Add(l.MinResidency).Sub(l.now)
 		default:
 			// It stands in for an idle sibling, which a ReplicaSet would not remove before it.
 			m.unready++
-			p.busy, p.safe = !hasIdle, !hasIdle
+			p.busy = !hasIdle
 		}
-		p.safe = p.safe || l.now.Before(p.safeUntil) || m.Partial || m.surge > 0
+		if p.Phase != Ready && p.busy || m.Partial || m.surge > 0 {
+			p.safeFor = indefinite
+		}
 
 		switch {
 		case rank <= m.Min:
@@ -230,8 +235,13 @@ func (c claim) outranks(v *member) bool {
 // loadOn is the requests for each device, if the member had so many pods.
 func (m *member) loadOn(pods int32) float64 { return float64(m.InFlight) / float64(pods*m.Devices) }
 
-// mustWait reports whether the pod cannot be displaced yet.
-func (p *pod) mustWait() bool { return p.safe || p.Phase == Ready && p.member.unready > 0 }
+// delay is how long it is until the pod can be displaced.
+func (p *pod) delay() time.Duration {
+	if p.Phase == Ready && p.member.unready > 0 {
+		return indefinite
+	}
+	return max(0, p.safeFor)
+}
 
 // take counts the pod as gone by h. It is undone by giveBack, or made final by displace.
 func (l *ledger) take(p *pod, h horizon) {
