@@ -26,7 +26,6 @@ func main() {
 	}
 }
 
-//nolint:gosec // The path is the developer's own, and the page is public.
 func rewrite(path string) error {
 	stored, err := os.ReadFile(path)
 	if err != nil {
