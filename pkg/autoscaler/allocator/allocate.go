@@ -116,7 +116,7 @@ func (l *ledger) keepGrants() {
 			if p.by > atOnce {
 				break
 			}
-			l.settle(c, p, true)
+			l.settle(c, p)
 		}
 	}
 }

@@ -34,33 +34,44 @@ type plan struct {
 // deferred reports whether no victim is displaced yet. They are all kept from later claims.
 func (p plan) deferred() bool { return p.delay > 0 }
 
-// serve finds the cheapest room for a claim: free devices, then an idle pod's, then a new node's,
-// and only then a busy pod's. It reports whether the claim got or was promised any.
-func (l *ledger) serve(c claim) bool {
+// serve gives a claim its room, a promise of it, or a reason for its wait.
+func (l *ledger) serve(c claim) {
+	p, found := l.findRoom(c)
+	if !found {
+		c.refused = true
+		l.explainRefusal(c)
+		return
+	}
+	l.settle(c, p)
+}
+
+// findRoom finds the cheapest room for a claim: free devices, then an idle pod's, then a new node's,
+// and only then a busy pod's.
+func (l *ledger) findRoom(c claim) (plan, bool) {
 	p := l.vacancy(c)
 	if c.blocked() {
-		return l.settle(c, p, p.by == atOnce)
+		return p, p.by == atOnce
 	}
 	if p.by <= soon {
-		return l.settle(c, p, true)
+		return p, true
 	}
 	// A busy pod may take minutes to end, so an idle one is displaced even if that room is coming.
 	if quick, found := l.search(c, idlePod, soon, 0); found {
-		return l.settle(c, quick, true)
+		return quick, true
 	}
 	if p.by == later {
-		return l.settle(c, p, true)
+		return p, true
 	}
 	if idle, found := l.searchEventually(c, idlePod); found {
-		return l.settle(c, idle, true)
+		return idle, true
 	}
 	// A node that has not come within MaxWait may never do.
 	if l.outOfPatience(c) || !l.mayCallForNode(c) {
 		if busy, found := l.searchEventually(c, c.reach()); found {
-			return l.settle(c, busy, true)
+			return busy, true
 		}
 	}
-	return l.settle(c, plan{by: atOnce}, l.mayCallForNode(c))
+	return plan{by: atOnce}, l.mayCallForNode(c)
 }
 
 // outOfPatience reports whether a claim has waited for MaxWait, and is of a kind that then takes any pod.

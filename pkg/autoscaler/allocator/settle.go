@@ -2,13 +2,8 @@ package allocator
 
 import "slices"
 
-// settle carries out a plan, or records why there is none. A plan with no node calls for one.
-func (l *ledger) settle(c claim, p plan, found bool) bool {
-	if !found {
-		c.refused = true
-		l.explainRefusal(c)
-		return false
-	}
+// settle carries out a plan. One with no node calls for one.
+func (l *ledger) settle(c claim, p plan) {
 	for _, victim := range p.victims {
 		if !p.deferred() {
 			l.displace(victim, c.reason(), c.Key)
@@ -37,7 +32,7 @@ func (l *ledger) settle(c claim, p plan, found bool) bool {
 	}
 	if c.surge {
 		c.pendingSurge--
-		return true
+		return
 	}
 
 	c.add(1)
@@ -53,7 +48,6 @@ func (l *ledger) settle(c claim, p plan, found bool) bool {
 	} else if granted || stays {
 		c.roomless++
 	}
-	return true
 }
 
 // await keeps a pod that has been taken, and cannot be displaced yet, from later claims.
