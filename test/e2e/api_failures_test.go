@@ -35,7 +35,7 @@ func TestTheServiceNamesWhatKeepsItsPodFromStarting(t *testing.T) {
 					{SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: "late"}}},
 				}
 			},
-			status: "Unknown", words: `secret "late" not found`,
+			status: "Unknown", words: `Secret "late"`,
 			mend: "---\n{apiVersion: v1, kind: Secret, metadata: {name: late}, stringData: {" + sample.MessageEnv + ": hush}}",
 		},
 	} {

@@ -23,9 +23,9 @@ func TestAnUpdateWaitsForItsTemplateAndClass(t *testing.T) {
 	tr := begin(t, claim, setup{strategy: resourceUtil, slots: 1, pods: 1})
 	old, class := tr.ns.Pods(revision(1))[0], "late."+tr.driver.Name
 	tr.update(claims(corev1.PodResourceClaim{ResourceClaimTemplateName: new("late")}))
-	tr.await("False RevisionFailed", `ResourceClaimTemplate "late" does not exist`)
+	tr.await("Unknown", `ResourceClaimTemplate "late"`, "does not exist")
 	tr.addTemplate("late", class)
-	tr.await("False RevisionFailed", `DeviceClass "`+class+`", which does not exist`)
+	tr.await("Unknown", `DeviceClass "`+class+`"`, "does not exist")
 	if now := tr.ns.Pods(revision(1)); len(now) != 1 || now[0].UID != old.UID || now[0].DeletionTimestamp != nil {
 		t.Error("the old pod was given up")
 	}
@@ -63,7 +63,7 @@ func TestPodsThatNameOneClaimTakeTurns(t *testing.T) {
 	tr.update(claims(corev1.PodResourceClaim{ResourceClaimName: new(theDevice)}), func(s *servingv1.Service) {
 		delete(s.Spec.Template.Annotations, strategyAnnotation)
 	})
-	tr.await("", `ResourceClaim "the-device" does not exist`)
+	tr.await("", `ResourceClaim "the-device"`, "does not exist")
 	tr.addClaim()
 	tr.completes(2, 1)
 	tr.update(version("3"))

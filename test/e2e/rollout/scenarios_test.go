@@ -116,10 +116,9 @@ var scenarios = []scenario{
 	{"no such image", "", setup{strategy: resourceUtil, slots: 1, pods: 1}, func(tr *trial) {
 		repository, _, _ := strings.Cut(tr.cluster.SampleImage, "@")
 		tr.update(kube.Image(repository + "@sha256:" + strings.Repeat("0", 64)))
-		tr.rests(2, "False RevisionRolloutFailed", "not found")
-		tr.await("False RevisionFailed", "not found")
+		tr.rests(2, "Unknown WaitingForPrerequisite", revision(1)+" serves while", "not found")
 		tr.settlesOn(1, 1)
-		tr.end(1, 0)
+		tr.end(1, 1)
 	}},
 	{"past the deadline", "", setup{strategy: resourceUtil, slots: 1, pods: 1}, func(tr *trial) {
 		tr.update(startsIn("1h"), onTemplate("serving.knative.dev/progress-deadline", "10s"))

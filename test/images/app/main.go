@@ -45,14 +45,21 @@ func run() error {
 		Revision: os.Getenv("K_REVISION"),
 		Pod:      pod,
 	})
-	switch fault := sample.Fault(os.Getenv(sample.FaultEnv)); fault {
+	fault, err := faultNow()
+	if err != nil {
+		return err
+	}
+	var crash <-chan time.Time
+	switch fault {
 	case "":
+	case sample.CrashSoon:
+		crash = time.After(2 * time.Second)
 	case sample.Crash:
 		return fmt.Errorf("crashing, as %s asks", sample.FaultEnv)
 	case sample.Errors:
 		handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "broken", http.StatusInternalServerError) })
 	default:
-		return fmt.Errorf("%s is %q; give %s or %s", sample.FaultEnv, fault, sample.Crash, sample.Errors)
+		return fmt.Errorf("%s is %q; give %s, %s or %s", sample.FaultEnv, fault, sample.Crash, sample.CrashSoon, sample.Errors)
 	}
 	server := &http.Server{Addr: ":" + cmp.Or(os.Getenv("PORT"), "8080"), Handler: handler, ReadHeaderTimeout: time.Minute}
 	failed := make(chan error, 1)
@@ -60,8 +67,23 @@ func run() error {
 	select {
 	case err := <-failed:
 		return err
+	case <-crash:
+		return fmt.Errorf("crashing, as %s asks", sample.FaultEnv)
 	case <-ctx.Done():
 		// Requests in flight are cut off, so that a test notices if Ebb stops a pod that still has some.
 		return server.Close()
 	}
+}
+
+func faultNow() (sample.Fault, error) {
+	if text := os.Getenv(sample.FaultUntilEnv); text != "" {
+		until, err := time.Parse(time.RFC3339, text)
+		if err != nil {
+			return "", fmt.Errorf("reading %s: %w", sample.FaultUntilEnv, err)
+		}
+		if time.Now().After(until) {
+			return "", nil
+		}
+	}
+	return sample.Fault(os.Getenv(sample.FaultEnv)), nil
 }

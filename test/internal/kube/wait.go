@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 )
@@ -70,4 +71,13 @@ func Cleanup(t testing.TB, step func(context.Context) error) {
 			t.Errorf("cleaning up: %v", err)
 		}
 	})
+}
+
+// Together runs subtests all at once, however few "go test -parallel" allows. It is for those that mostly wait.
+func Together(t *testing.T, tests map[string]func(*testing.T)) {
+	var running sync.WaitGroup
+	for name, test := range tests {
+		running.Go(func() { t.Run(name, test) })
+	}
+	running.Wait()
 }

@@ -9,6 +9,8 @@ const (
 	StartDelayEnv = "START_DELAY"
 	// FaultEnv is a Fault, or empty.
 	FaultEnv = "FAULT"
+	// FaultUntilEnv is a time in RFC 3339. A process that starts after it has no Fault.
+	FaultUntilEnv = "FAULT_UNTIL"
 )
 
 // A Fault is a way in which the application is broken.
@@ -18,6 +20,8 @@ type Fault string
 const (
 	// Crash exits in place of listening.
 	Crash Fault = "crash"
+	// CrashSoon exits two seconds after it has begun to listen.
+	CrashSoon Fault = "crash-soon"
 	// Errors passes its probes, and answers each request with status 500.
 	Errors Fault = "errors"
 )

@@ -25,6 +25,9 @@ import (
 // sampleImage has a digest, so nobody asks a registry about it.
 const sampleImage = "registry.invalid/app@sha256:0000000000000000000000000000000000000000000000000000000000000000"
 
+// PlayedAnnotation keeps a pod from being started, so that a test can write its status.
+const PlayedAnnotation = "example.com/played-by-test"
+
 // logTail is how many lines of each log a failed test shows.
 const logTail = 30
 

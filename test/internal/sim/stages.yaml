@@ -1,5 +1,6 @@
 # What kwok does in place of a kubelet. Nothing is delayed. Pods of the system namespace stand for
-# real processes, so the test writes their status and kwok leaves them alone.
+# real processes, so the test writes their status and kwok leaves them alone. Nor does it start a pod
+# that has sim.PlayedAnnotation.
 apiVersion: kwok.x-k8s.io/v1alpha1
 kind: Stage
 metadata:
@@ -11,6 +12,7 @@ spec:
       - {key: .metadata.namespace, operator: NotIn, values: [knative-serving]}
       - {key: .metadata.deletionTimestamp, operator: DoesNotExist}
       - {key: .status.phase, operator: In, values: [Pending]}
+      - {key: '.metadata.annotations["example.com/played-by-test"]', operator: DoesNotExist}
   next:
     statusTemplate: |
       {{ $now := Now | Quote }}
