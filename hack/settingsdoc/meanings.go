@@ -154,7 +154,7 @@ var sections = map[string]struct {
 		"progressive-rollout-enabled":   "Whether updates are staged. If not, the new revision starts in full beside the old one.",
 		"progressive-rollout-strategy":  "With ~availability~, new pods start before old ones leave. With ~resourceUtil~, old pods leave first, so the update needs no spare capacity.",
 		"over-consumption-ratio":        "The percentage of the pods that one stage replaces. A stage always replaces at least one pod.",
-		"stage-rollout-timeout-minutes": "How long a stage may take before it is reported as overdue. A new revision that has all the traffic and no capacity for its first pod is rolled back after this time.",
+		"stage-rollout-timeout-minutes": "How long a stage may take before it is reported as overdue.",
 		"when-full":                     "What a rollout under ~availability~ does when the cluster has no capacity for a new pod. With ~wait~ it waits, and with ~swap~ old pods leave first.",
 		"max-error-percent":             "A new revision is rolled back if a larger share of its answers than this are 5xx. The check is off by default.",
 		"check-prerequisites":           "Whether a good pod is kept until [what a new pod needs](../concepts/rollouts.md#checks-before-a-swap) is there. Turn it off for a template that the check holds back wrongly.",

@@ -26,6 +26,7 @@ type census struct {
 	lives       map[string]*life
 	most        int
 	fewestReady int
+	stopped     bool
 }
 
 func takeCensus(t testing.TB, cluster *live.Cluster, ns *kube.Namespace) *census {
@@ -52,6 +53,9 @@ func takeCensus(t testing.TB, cluster *live.Cluster, ns *kube.Namespace) *census
 func (c *census) see(pod *corev1.Pod, gone bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.stopped {
+		return
+	}
 	if c.lives[pod.Name] == nil {
 		c.lives[pod.Name] = &life{made: time.Now()}
 	}
@@ -74,6 +78,13 @@ func (c *census) see(pod *corev1.Pod, gone bool) {
 		}
 	}
 	c.most, c.fewestReady = max(c.most, all), min(c.fewestReady, ready)
+}
+
+// stop keeps the extremes as they are.
+func (c *census) stop() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopped = true
 }
 
 func (c *census) extremes() (most, fewestReady int) {

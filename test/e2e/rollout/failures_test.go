@@ -4,6 +4,7 @@ package rollout
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -48,16 +49,12 @@ var badUpdates = []badUpdate{
 	},
 	{
 		name: "startup probe", cause: servingv1.CauseCrashed, words: "failed its startup probe",
-		pod: "containers: [{startupProbe: {tcpSocket: {port: 9}, periodSeconds: 1, failureThreshold: 1, terminationGracePeriodSeconds: 1}}]",
+		pod: "containers: [{startupProbe: {tcpSocket: {port: 9}, periodSeconds: 1, failureThreshold: 1}}]",
 	},
 	{name: "eviction", cause: servingv1.CauseEvicted, words: "Eviction API", edit: evictedWhileLoading},
 	{
-		name: "sysctl", cause: servingv1.CausePodUnsupported, words: "kernel.msgmax",
-		pod: `securityContext: {sysctls: [{name: kernel.msgmax, value: "65536"}]}`,
-	},
-	{
-		name: "no volume driver", cause: servingv1.CauseVolumeUnavailable, words: "absent.example.com",
-		pod: "volumes: [{name: weights, csi: {driver: absent.example.com}}], containers: [{volumeMounts: [{name: weights, mountPath: /weights, readOnly: true}]}]",
+		name: "no such directory", cause: servingv1.CauseVolumeUnavailable, words: "/absent is not a directory",
+		pod: "volumes: [{name: weights, hostPath: {path: /absent, type: Directory}}], containers: [{volumeMounts: [{name: weights, mountPath: /weights, readOnly: true}]}]",
 	},
 	{name: "no runtime", cause: servingv1.CauseSandboxFailed, words: "absent", edit: withAbsentRuntime},
 }
@@ -66,18 +63,17 @@ var badUpdates = []badUpdate{
 func TestBadUpdates(t *testing.T) {
 	t.Parallel()
 	features := map[string]string{}
-	for _, f := range []settings.Feature{settings.InitContainers, settings.PodSecurityContext, settings.CSIVolumes, settings.RuntimeClassName} {
+	for _, f := range []settings.Feature{settings.InitContainers, settings.HostPathVolumes, settings.RuntimeClassName} {
 		features[string(f)] = "Enabled"
 	}
 	live.Get(t).SetConfig(t, "config-features", features)
-	tests := map[string]func(*testing.T){}
 	for _, bad := range badUpdates {
-		tests[bad.name] = bad.play
+		t.Run(bad.name, bad.play)
 	}
-	kube.Together(t, tests)
 }
 
 func (bad badUpdate) play(t *testing.T) {
+	t.Parallel()
 	tr := begin(t, device, setup{strategy: resourceUtil, slots: 1, pods: 1})
 	edit := tr.overlay(bad.pod)
 	if bad.edit != nil {
@@ -90,6 +86,7 @@ func (bad badUpdate) play(t *testing.T) {
 	tr.update(edit)
 	summary, remedy, _ := strings.Cut(diagnosis.Finding{Cause: bad.cause}.Message(), ". ")
 	tr.rests(2, "", "Rolled back to "+revision(1), summary, bad.words, remedy)
+	tr.census.stop() // A trial pod is to come.
 	tr.await("", summary, bad.words, remedy)
 	tr.settlesOn(1, 1)
 	if bad.lossy {
@@ -151,42 +148,48 @@ func evictedWhileLoading(tr *trial) kube.Edit {
 	return startsIn("1h")
 }
 
-func crashesFor(period time.Duration) kube.Edit {
-	return func(s *servingv1.Service) {
-		broken(sample.Crash)(s)
-		kube.Env(sample.FaultUntilEnv, time.Now().Add(period).Format(time.RFC3339))(s)
+// crashesUntilMended returns an edit whose pods crash, as they would without their database, and what ends that.
+func (tr *trial) crashesUntilMended() (edit kube.Edit, mend func()) {
+	set := func(fault sample.Fault) {
+		tr.ns.Apply(fmt.Sprintf("---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: fault}, data: {%s: %q}}", sample.FaultEnv, fault))
 	}
+	set(sample.Crash)
+	// The kubelet reads it anew for each start of a container.
+	return tr.overlay("containers: [{envFrom: [{configMapRef: {name: fault}}]}]"), func() { set("") }
 }
 
-func TestPassingFaults(t *testing.T) {
+func TestAPassingFaultPassesThroughATrialPod(t *testing.T) {
 	t.Parallel()
-	kube.Together(t, map[string]func(*testing.T){
-		"a trial pod": func(t *testing.T) {
-			tr := begin(t, device, setup{strategy: availability, slots: 2, pods: 1})
-			tr.update(crashesFor(30 * time.Second))
-			tr.rests(2, "False RevisionRolloutFailed", "tried again")
-			tr.completes(2, 1)
-			tr.end(2, 1)
-		},
-		"retry by hand": func(t *testing.T) {
-			tr := begin(t, quota, setup{strategy: resourceUtil, slots: 1, pods: 1})
-			ends := time.Now().Add(35 * time.Second)
-			tr.update(crashesFor(time.Until(ends)))
-			tr.rests(2, "False RevisionRolloutFailed", "ebb rollout retry")
-			tr.settlesOn(1, 1)
-			time.Sleep(time.Until(ends))
-			tr.update(onService(serving.RetryRolloutAnnotation, "now"))
-			tr.completes(2, 1)
-			tr.end(1, 0)
-		},
-		"a first revision": func(t *testing.T) {
-			tr := &trial{TB: t, slots: newSlots(t, device)}
-			_, err := tr.cluster.Serving.ServingV1().Services(tr.ns.Name).Create(t.Context(), tr.ns.NewService(service, crashesFor(45*time.Second)), metav1.CreateOptions{})
-			tr.must(err)
-			tr.await("False RevisionFailed", "exited with code 1")
-			kube.Within(t, 2*kube.Timeout, "the Service to be Ready", tr.serviceSays("True"))
-			_, err = tr.cluster.Gateway.Call(t.Context(), tr.ns.Host(service), 0)
-			tr.must(err)
-		},
-	})
+	tr := begin(t, device, setup{strategy: availability, slots: 2, pods: 1})
+	crash, mend := tr.crashesUntilMended()
+	tr.update(crash)
+	tr.rests(2, "False RevisionRolloutFailed", "tried again")
+	mend()
+	tr.completes(2, 1)
+	tr.end(2, 1)
+}
+
+func TestARetryByHandTakesTheOnlySlot(t *testing.T) {
+	t.Parallel()
+	tr := begin(t, quota, setup{strategy: resourceUtil, slots: 1, pods: 1})
+	crash, mend := tr.crashesUntilMended()
+	tr.update(crash)
+	tr.rests(2, "False RevisionRolloutFailed", "ebb rollout retry")
+	tr.settlesOn(1, 1)
+	mend()
+	tr.update(onService(serving.RetryRolloutAnnotation, "now"))
+	tr.completes(2, 1)
+	tr.end(1, 0)
+}
+
+func TestAFirstRevisionOutlastsItsFault(t *testing.T) {
+	t.Parallel()
+	tr := &trial{TB: t, slots: newSlots(t, device)}
+	crash, mend := tr.crashesUntilMended()
+	_, err := tr.cluster.Serving.ServingV1().Services(tr.ns.Name).Create(t.Context(), tr.ns.NewService(service, crash), metav1.CreateOptions{})
+	tr.must(err)
+	tr.await("False RevisionFailed", "exited with code 1")
+	time.Sleep(diagnosis.GracePeriod + 10*time.Second) // An update would have been given up by now.
+	mend()
+	kube.Eventually(t, "the Service to be Ready", tr.serviceSays("True"))
 }

@@ -38,6 +38,7 @@ var scenarios = []scenario{
 	{"one slot, crash", device, setup{strategy: resourceUtil, slots: 1, pods: 1}, func(tr *trial) {
 		tr.update(startsIn("5s"), broken(sample.Crash))
 		tr.rests(2, "False RevisionRolloutFailed", "Rolled back to "+revision(1), "exited with code 1")
+		tr.census.stop() // A trial pod is to come.
 		tr.await("False RevisionFailed", "exited with code 1")
 		tr.settlesOn(1, 1)
 		tr.end(1, 0)
@@ -123,6 +124,7 @@ var scenarios = []scenario{
 	{"past the deadline", "", setup{strategy: resourceUtil, slots: 1, pods: 1}, func(tr *trial) {
 		tr.update(startsIn("1h"), onTemplate("serving.knative.dev/progress-deadline", "10s"))
 		tr.rests(2, "False RevisionRolloutFailed", "progress deadline")
+		tr.census.stop()
 		tr.settlesOn(1, 1)
 		tr.end(1, 0)
 	}},

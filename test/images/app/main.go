@@ -45,12 +45,8 @@ func run() error {
 		Revision: os.Getenv("K_REVISION"),
 		Pod:      pod,
 	})
-	fault, err := faultNow()
-	if err != nil {
-		return err
-	}
 	var crash <-chan time.Time
-	switch fault {
+	switch fault := sample.Fault(os.Getenv(sample.FaultEnv)); fault {
 	case "":
 	case sample.CrashSoon:
 		crash = time.After(2 * time.Second)
@@ -73,17 +69,4 @@ func run() error {
 		// Requests in flight are cut off, so that a test notices if Ebb stops a pod that still has some.
 		return server.Close()
 	}
-}
-
-func faultNow() (sample.Fault, error) {
-	if text := os.Getenv(sample.FaultUntilEnv); text != "" {
-		until, err := time.Parse(time.RFC3339, text)
-		if err != nil {
-			return "", fmt.Errorf("reading %s: %w", sample.FaultUntilEnv, err)
-		}
-		if time.Now().After(until) {
-			return "", nil
-		}
-	}
-	return sample.Fault(os.Getenv(sample.FaultEnv)), nil
 }

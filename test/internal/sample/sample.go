@@ -9,8 +9,6 @@ const (
 	StartDelayEnv = "START_DELAY"
 	// FaultEnv is a Fault, or empty.
 	FaultEnv = "FAULT"
-	// FaultUntilEnv is a time in RFC 3339. A process that starts after it has no Fault.
-	FaultUntilEnv = "FAULT_UNTIL"
 )
 
 // A Fault is a way in which the application is broken.
