@@ -74,7 +74,7 @@ func Confirmed(record *v1.Diagnosis, now time.Time) v1.Diagnosis {
 // time alone may change the result, or zero.
 func Diagnose(o Observation, before History) (Diagnosis, History, time.Time) {
 	if !before.clearedAt.IsZero() && !o.Now.Before(before.clearedAt.Add(GracePeriod)) {
-		before.class, before.clearedAt = "", time.Time{}
+		before.faultSince = time.Time{}
 	}
 	var h History
 	if o.Wanted > 0 {
@@ -85,9 +85,7 @@ func Diagnose(o Observation, before History) (Diagnosis, History, time.Time) {
 
 	signs, next := o.signs(h)
 	for i := range signs {
-		if before.goesOnIn(signs[i], signs) {
-			signs[i].Since = before.since
-		}
+		signs[i].Since = before.startOf(signs[i], signs)
 		o.time(&signs[i])
 	}
 	var d Diagnosis
@@ -106,14 +104,7 @@ func Diagnose(o Observation, before History) (Diagnosis, History, time.Time) {
 			d.Overdue, d.ConfirmedAt = true, earliest(d.ConfirmedAt, due)
 		}
 	}
-	switch {
-	case d.Found():
-		h.class, h.since, h.clearedAt = ClassOf(d.Cause), d.Since, time.Time{}
-	case h.class == v1.ClassFault:
-		h.clearedAt = cmp.Or(h.clearedAt, o.Now)
-	default:
-		h.class = ""
-	}
+	h.remember(d, o.Now)
 	for _, sign := range signs {
 		next = recheck.Earliest(o.Now, next, sign.ConfirmedAt)
 	}
@@ -151,17 +142,31 @@ func (o *Observation) signs(h History) (signs []Diagnosis, next time.Time) {
 	return signs, next
 }
 
-// goesOnIn reports that a sign is the last diagnosis still, whose start outlasts the pod that showed
-// it. New words must not put off a rollback: a check may name what looked like a fault, and a
-// fault hides a prerequisite that is still missing.
-func (h History) goesOnIn(sign Diagnosis, all []Diagnosis) bool {
+// startOf returns a sign's start, which outlasts the pod that showed it. New words must
+// not put off a rollback: a check may name what looked like a fault, and a fault hides
+// a prerequisite that is still missing.
+func (h History) startOf(sign Diagnosis, all []Diagnosis) time.Time {
+	lacking := h.class == v1.ClassPrerequisite && slices.ContainsFunc(all, func(other Diagnosis) bool { return other.Is(h.class) })
 	switch {
-	case sign.Is(h.class), h.class == v1.ClassFault && sign.Is(v1.ClassPrerequisite):
-		return true
-	case h.class == v1.ClassPrerequisite && sign.Is(v1.ClassFault):
-		return slices.ContainsFunc(all, func(other Diagnosis) bool { return other.Is(h.class) })
+	case sign.Is(h.class), lacking && sign.Is(v1.ClassFault):
+		return h.since
+	case sign.Is(v1.ClassNoRoom):
+		return sign.Since
 	}
-	return false
+	return cmp.Or(h.faultSince, sign.Since)
+}
+
+// remember notes the Diagnosis of a moment.
+func (h *History) remember(d Diagnosis, now time.Time) {
+	h.class, h.since = "", d.Since
+	if d.Found() {
+		h.class = ClassOf(d.Cause)
+	}
+	if h.class == v1.ClassFault {
+		h.faultSince, h.clearedAt = d.Since, time.Time{}
+	} else {
+		h.clearedAt = cmp.Or(h.clearedAt, now)
+	}
 }
 
 // time gives a sign a start if it has none, and its end of grace.

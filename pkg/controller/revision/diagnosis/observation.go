@@ -45,8 +45,9 @@ type History struct {
 	// class and since are of the last Diagnosis.
 	class v1.CauseClass
 	since time.Time
-	// clearedAt is when that was last seen to end, if it was a fault. One that is back within the grace period has not ended.
-	clearedAt time.Time
+	// faultSince is the start of the last fault, and clearedAt when that was seen to end.
+	// One that is back within the grace period has not ended.
+	faultSince, clearedAt time.Time
 }
 
 // Resume returns the History that a recorded diagnosis implies. It takes nil for none.
@@ -54,7 +55,11 @@ func Resume(recorded *v1.Diagnosis) History {
 	if recorded == nil {
 		return History{}
 	}
-	return History{wantedSince: recorded.Since.Time, class: recorded.Class, since: recorded.Since.Time}
+	h := History{wantedSince: recorded.Since.Time, class: recorded.Class, since: recorded.Since.Time}
+	if h.class == v1.ClassFault {
+		h.faultSince = h.since
+	}
+	return h
 }
 
 // LivePods returns those that are neither leaving nor ended, oldest first, so that

@@ -101,8 +101,9 @@ func tooManyErrors(p Policy, r *Revision) bool {
 func (s *Snapshot) costsPods(stage *Stage) bool {
 	target, share, old := s.revision(stage.Target), stage.Share(stage.Target), stage.Share(stage.Good)
 	madeRoom := stage.Full || s.Policy.Strategy == policy.ResourceUtil && !stage.Retry.Spare
-	return share.Percent > 0 && target.Ready == 0 ||
-		madeRoom && share.Pods > target.floating(target.Ready) && old.Pods < max(1, s.revision(stage.Good).sized(old.Need))
+	ready, oldSize := target.floating(target.Ready), max(1, s.revision(stage.Good).sized(old.Need))
+	short := madeRoom && old.Pods < oldSize || ready > 0 && old.Pods+ready < min(oldSize, target.sized(share.Need))
+	return share.Percent > 0 && target.Ready == 0 || short && share.Pods > ready
 }
 
 // stranded reports that old pods have left for a new one that finds no room, and that

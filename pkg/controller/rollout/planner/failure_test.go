@@ -170,6 +170,18 @@ func TestAPrerequisiteThatGoesInTheSwapIsWaitedFor(t *testing.T) {
 	within(t, m, 200, "the update", m.complete)
 }
 
+func TestAPrerequisiteMayBeWaitedForOnlyWhileNoPodIsLacking(t *testing.T) {
+	m := newModel(policyOf(policy.Availability, 50), 6, sized(4), 4)
+	r := m.update(sized(4))
+	within(t, m, 60, "the first stage", func() bool { return m.stage.Ready == 2 })
+	r.inject(kindOf(v1.CauseSandboxFailed), never, 0)
+	m.pass(60)
+	expectNow(t, m, "WaitingForPrerequisite r1=2@50% r2=2@50%")
+	r.pods[0].remove("EvictionByEvictionAPI")
+	m.pass(25)
+	expectNow(t, m, "WaitingForPrerequisite r1=4@100%")
+}
+
 func TestAnOldPodOnALostNodeHoldsNoBudget(t *testing.T) {
 	m := newModel(policyOf(policy.ResourceUtil, 10), 2, sized(1), 1)
 	m.revisions[0].pods[0].stuck = 100_000

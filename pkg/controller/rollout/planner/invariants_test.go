@@ -68,7 +68,7 @@ func (p *pod) inBudget() bool { return p.state < ended && !p.taken && p.t < p.gr
 
 // hasSpare reports that its trial pod may still be one above the budget.
 func (r *revision) hasSpare() bool {
-	return r.tried && (r.name == r.stage.Target || r.name != r.stage.Good && r.scale > 0)
+	return r.tried && (r.name == r.stage.Target || r.name != r.stage.Good && r.count((*pod).inBudget) > 0)
 }
 
 // checkBudget works the budget out by itself, whenever a pod is made.
