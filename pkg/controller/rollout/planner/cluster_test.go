@@ -100,11 +100,11 @@ func (c *cluster) wake(a *actor) {
 
 // turn takes an actor out of the queue if its time has come.
 func (c *cluster) turn(a *actor) bool {
-	if !(a.woken && c.reached(a.due)) && !(a.recheck > 0 && c.reached(a.recheck)) {
-		return false
+	due := a.woken && c.reached(a.due) || a.recheck > 0 && c.reached(a.recheck)
+	if due {
+		*a = actor{}
 	}
-	*a = actor{}
-	return true
+	return due
 }
 
 func (c *cluster) requeue(a *actor, at second) { a.recheck, c.next = at, min(c.next, at) }

@@ -109,7 +109,7 @@ type fault struct {
 
 func (r *revision) inject(k kind, lasts, after second) *fault {
 	f := &fault{kind: k, on: r, from: r.t, until: min(r.t+lasts, never), after: after, firstSign: never, downSince: never, again: never}
-	r.cluster.faults, r.own = append(r.cluster.faults, f), append(r.own, f)
+	r.faults, r.own = append(r.faults, f), append(r.own, f)
 	r.note("%s: %s at place %d for %d s, after %d s", r.name, k.cause, k.at, lasts, after)
 	return f
 }

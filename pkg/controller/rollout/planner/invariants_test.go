@@ -157,12 +157,13 @@ func (s *service) checkSwap(seen *Snapshot, stage *Stage) {
 	if good == target || stage.Gaining != target.name || !now.Bounded || was.Bounded && now.Most() >= was.Most() || seen.revision(target.name).Ready > 0 {
 		return
 	}
-	// The first pod is what the check is for. The pull is not repeated once it has succeeded.
 	refuses := func(f *fault) bool {
-		return f.active() && (f.foundBy == check && f.from <= s.t-checkedWithin || f.foundBy != nothing && f.from == target.madeAt && (f.at != atPull || !target.tried && stage.Retry.Failures == 0))
+		// A slow pull is no reason to wait once a pod has had the image.
+		pulled := f.at == atPull && (target.tried || stage.Retry.Failures > 0 || len(target.pods) > 0)
+		return f.active() && !pulled && (f.foundBy == check && f.from <= s.t-checkedWithin || f.foundBy != nothing && f.from == target.madeAt)
 	}
 	needed := min(read.Ready, good.wanted(read.Demand.Steady), good.wanted(now.Need))
-	if i := slices.IndexFunc(target.own, refuses); i >= 0 && now.Most() < needed && !(target.own[i].at == atPull && len(target.pods) > 0) {
+	if i := slices.IndexFunc(target.own, refuses); i >= 0 && now.Most() < needed {
 		s.fail("%s gives up a pod for %s, which has %s", good.name, target.name, target.own[i].cause)
 	}
 }
@@ -226,7 +227,7 @@ func (s *service) watch() {
 	s.since(&s.trialSince, trial > 0)
 	displaced := waits && len(good.own) == 0 && (s.trialSince <= s.waitingSince || good.size == target.size && !good.elsewhere && !target.elsewhere) && s.free() < good.size && s.free()+trial >= good.size || s.exclusive && good.scale > 0
 	s.since(&s.displacedSince, s.atRest() && good != target && trial > 0 && displaced && !s.excused)
-	s.since(&s.trialFitsSince, s.free()+trial >= target.size && !waits && !(s.exclusive && good.scale > 0))
+	s.since(&s.trialFitsSince, s.free()+trial >= target.size && !waits && (!s.exclusive || good.scale == 0))
 	if s.displacedSince > 0 && s.reached(s.displacedSince+5+reaction) {
 		s.fail("the trial pod of %s has kept a pod of %s waiting since %d", target.name, good.name, s.displacedSince)
 	}

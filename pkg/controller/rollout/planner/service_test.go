@@ -350,7 +350,7 @@ func (r *revision) checkPrerequisites() (met bool) {
 			gated = symptom.Cause == v1.CauseVolumeInUse
 		}
 	}
-	if !gated && !(r.unmet && undecided) && !o.WantsCheck() {
+	if !gated && (!r.unmet || !undecided) && !o.WantsCheck() {
 		r.found, r.checkPoll = nil, poll{}
 	} else if r.checkPoll.due(r.t) {
 		r.found = r.findable(check)
@@ -359,7 +359,7 @@ func (r *revision) checkPrerequisites() (met bool) {
 		}
 	}
 	admitted := r.scale > 0 && r.count((*pod).live) >= r.scale
-	if f := r.found; f != nil && (f.foundBy == check || gated) && !(f.cause == v1.CauseAdmissionRefused && admitted) {
+	if f := r.found; f != nil && (f.foundBy == check || gated) && (f.cause != v1.CauseAdmissionRefused || !admitted) {
 		o.Unmet = f.finding()
 		return false
 	}
