@@ -125,7 +125,7 @@ func (s *Snapshot) retarget(record *upgraderecord.Record) {
 
 // park frees the slot of an attempt that is short of no pod, and waits for room or for a rollout.
 func (s *Snapshot) park(record *upgraderecord.Record) {
-	switch waits := s.noRoom() && s.Fresh.Placed == s.Fresh.Ready && !costsPods(*record, s.pods()); {
+	switch waits := s.waitsForRoom() && !costsPods(*record, s.pods()); {
 	case !record.Mixed() || !waits && !s.Staged:
 		record.ParkedAt = time.Time{}
 	case record.ParkedAt.IsZero():

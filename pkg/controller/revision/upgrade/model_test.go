@@ -75,6 +75,11 @@ func (r *model) afflicts(p *modelPod, class v1.CauseClass) bool {
 	return p.template == newTemplate && r.cause != "" && diagnosis.ClassOf(r.cause) == class
 }
 
+// stalls reports that the cause shows only once a pod has a node.
+func (r *model) stalls(p *modelPod) bool {
+	return p.template == newTemplate && r.cause != "" && (diagnosis.ClassOf(r.cause) != v1.ClassNoRoom || r.cause == v1.CauseVolumeInUse)
+}
+
 // count returns the weightiest sign of the pods.
 func (r *model) count() (sign diagnosis.Finding) {
 	s := &r.s
@@ -97,7 +102,7 @@ func (r *model) count() (sign diagnosis.Finding) {
 			} else if sign.Cause == "" {
 				sign = diagnosis.Finding{Cause: v1.CauseUnschedulable, Detail: "no GPU"}
 			}
-		case fresh && p.left == 0 && (r.afflicts(p, v1.ClassFault) || r.afflicts(p, v1.ClassPrerequisite)):
+		case fresh && p.left == 0 && r.stalls(p):
 			sign = diagnosis.Finding{Cause: r.cause}
 		}
 		if fresh {
@@ -204,14 +209,14 @@ func (r *model) runPods() {
 		if p.left == 0 && p.readySince.IsZero() {
 			p.readySince = r.s.Now
 		}
-		was, ill := p.ready, r.afflicts(p, v1.ClassFault) && r.s.Now.Sub(p.readySince) >= r.after || r.afflicts(p, v1.ClassPrerequisite) && !p.ready
+		was, ill := p.ready, r.afflicts(p, v1.ClassFault) && r.s.Now.Sub(p.readySince) >= r.after || r.stalls(p) && !r.afflicts(p, v1.ClassFault) && !p.ready
 		p.ready = p.left == 0 && !ill
 		if p.ready && !was {
 			p.readySince = r.s.Now
 		}
 	}
 	for _, p := range r.pods {
-		if !p.placed && free > 0 && !r.afflicts(p, v1.ClassNoRoom) {
+		if !p.placed && free > 0 && (r.stalls(p) || !r.afflicts(p, v1.ClassNoRoom)) {
 			free, p.placed = free-1, true
 		}
 	}
@@ -339,6 +344,9 @@ func (h history) holdsOut(entry diagnosis.Entry, late bool) {
 	s := &h.s
 	if !late && slices.Contains(checkable, entry.Cause) && h.fewestReady < h.size {
 		h.Fatalf("seed %d: it gave up a pod in spite of %s: %+v", h.seed, entry.Cause, s)
+	}
+	if entry.Class == v1.ClassNoRoom && !h.swaps && s.Record.HoldsSlot() {
+		h.Fatalf("seed %d: it holds a slot while it waits for %s: %+v", h.seed, entry.Cause, s)
 	}
 	if entry.Class != v1.ClassFault {
 		return

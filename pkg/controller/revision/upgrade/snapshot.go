@@ -64,6 +64,11 @@ func (s *Snapshot) pods() diagnosis.PodCounts { return s.Fresh.Plus(s.Stale) }
 
 func (s *Snapshot) noRoom() bool { return s.confirmed.Class == v1.ClassNoRoom }
 
+// waitsForRoom reports that no fresh pod is getting any further for lack of it. One that waits for a volume has a node.
+func (s *Snapshot) waitsForRoom() bool {
+	return s.noRoom() && (s.Fresh.Placed == s.Fresh.Ready || s.confirmed.Cause == v1.CauseVolumeInUse)
+}
+
 // failing reports a trouble that room would not mend.
 func (s *Snapshot) failing() bool { return s.confirmed.Cause != "" && !s.noRoom() }
 
