@@ -46,6 +46,8 @@ type revisionView struct {
 	Failure  string `json:"failure,omitempty"`
 	// Diagnosis is the Revision's own. The two above repeat its message, or say why its last pods went.
 	Diagnosis *v1.Diagnosis `json:"diagnosis,omitempty"`
+	// Upgrade says how far its sidecar upgrade is, or what that waits for.
+	Upgrade string `json:"upgrade,omitempty"`
 	// Decision is absent for the reason that Unanswered gives.
 	Decision   *explain.Answer `json:"decision,omitempty"`
 	Unanswered string          `json:"unanswered,omitempty"`
@@ -129,6 +131,7 @@ func (v revisionView) trouble() string {
 // view leaves out what a child that is missing would tell.
 func (c *cluster) view(ctx context.Context, s *v1.Service, rev *v1.Revision, pods []*corev1.Pod) revisionView {
 	v := revisionView{Name: rev.Name, Ready: conditionOf(rev.Status.GetCondition(apis.ConditionReady), true)}
+	v.Upgrade = rev.Status.GetCondition(v1.RevisionConditionPodsCurrent).GetMessage()
 	n := diagnosis.CountPods(pods, time.Now())
 	v.Pods = podCounts{Ready: n.Ready, Starting: n.Live - n.Ready, Terminating: n.Leaving, placed: n.Placed}
 	for _, t := range s.Status.Traffic {

@@ -136,6 +136,9 @@ func accountOf(service string, newest bool, r revisionView) account {
 			say("%s", failures)
 		}
 	}
+	if r.Upgrade != "" {
+		say("%s", r.Upgrade)
+	}
 	switch {
 	case r.Failure != "":
 		a.Cause = causeFailing

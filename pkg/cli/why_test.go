@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/ebb-serving/ebb/pkg/protocol/explain"
@@ -30,5 +31,12 @@ func TestPodsThatAreStartingDoNotWaitForRoom(t *testing.T) {
 	got := accountOf("app", true, revisionView{Shortage: "no GPU", Pods: podCounts{Wanted: 4, Starting: 4, placed: 2}}).Sentences[0]
 	if want := "It is waiting for room for 2 pods."; got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestWhySaysWhatASidecarUpgradeWaitsFor(t *testing.T) {
+	const words = "The pods keep their earlier sidecar and settings."
+	if got := accountOf("app", true, revisionView{Upgrade: words}).Sentences; !slices.Contains(got, words) {
+		t.Errorf("it says %q", got)
 	}
 }
