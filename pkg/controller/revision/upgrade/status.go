@@ -68,7 +68,7 @@ func (s *Snapshot) describe(record upgraderecord.Record) (State, string) {
 	progress := fmt.Sprintf("%s%d new ready, %d old left.", upgrading, s.Fresh.Ready, s.Stale.Live)
 	switch {
 	case record.Phase == upgraderecord.Preparing && s.Checked && s.Unmet != nil:
-		return Upgrading, progress + " " + s.Unmet.Message()
+		return Upgrading, "Upgrading the sidecar. " + s.Unmet.Message()
 	case record.Phase == upgraderecord.Preparing && s.Trial.All() > 0:
 		return Upgrading, upgrading + "the trial pod of another revision leaves first."
 	case record.Phase == upgraderecord.Preparing && record.Gated:
