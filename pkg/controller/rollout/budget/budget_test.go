@@ -39,3 +39,26 @@ func TestBackoffDoublesToItsBound(t *testing.T) {
 		}
 	}
 }
+
+func TestOutlastIsAsLongAsThePodsServedWithinItsBounds(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	for servedAt, want := range map[time.Time]time.Duration{
+		{}: 20 * time.Second, now.Add(-2 * time.Second): 20 * time.Second, now.Add(-45 * time.Second): 45 * time.Second, now.Add(-time.Hour): 10 * time.Minute,
+	} {
+		if got := Outlast(servedAt, now); got != want {
+			t.Errorf("for pods that served at %v it is %v, want %v", servedAt, got, want)
+		}
+	}
+}
+
+func TestProbationTakesASignOfItsMinuteForAnotherMinute(t *testing.T) {
+	at := func(second int64) time.Time { return time.Unix(1e9+second, 0) }
+	for _, tt := range []struct {
+		sign, now int64
+		want      bool
+	}{{-5, 15, true}, {59, 119, true}, {60, 80, false}, {59, 120, false}} {
+		if InProbation(at(0), at(tt.sign), at(tt.now)) != tt.want {
+			t.Errorf("a sign at %d that is confirmed at %d: want %v", tt.sign, tt.now, tt.want)
+		}
+	}
+}
