@@ -146,10 +146,9 @@ func (f *failure) tells(cause servingv1.Cause, words ...string) {
 	})
 }
 
-// endsOn waits until a revision of "app" has the only pod.
+// endsOn waits until a revision of "app" answers, and the other has no pod left that runs.
 func (f *failure) endsOn(revision, other string) {
 	f.Helper()
-	f.ns.WaitForPods(revision, 1)
 	kube.Eventually(f, "an answer of "+revision, func(ctx context.Context) error {
 		answer, err := f.cluster.Gateway.Call(ctx, f.ns.Host("app"), 0)
 		if err == nil && answer.Revision != revision {

@@ -192,6 +192,19 @@ func TestRevision(t *testing.T) {
 			scale(c, 0, 0)
 			expect(c, reachable, "False ImagePullBackOff")
 		},
+		"one that has served stays Ready while an evicted pod is replaced, until the deadline": func(c *rt.Cluster) {
+			serve(c)
+			scale(c, 1, 0)
+			evicted := &corev1.Pod{ObjectMeta: rt.Meta("evicted"), Status: corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: "low on memory"}}
+			evicted.Labels = workload.Labels(rt.Get[*v1.Revision](c, "hello"))
+			setPod(c, scheduled())
+			rt.Create(c, evicted)
+			c.Wait(deadline - time.Minute)
+			expect(c, reachable, "True")
+			rt.Equal(c, "the cause", confirmed(c), v1.CauseEvicted)
+			c.Wait(time.Minute)
+			expect(c, reachable, "False Evicted", "low on memory")
+		},
 		"a pod that never gets ready fails at the deadline": func(c *rt.Cluster) {
 			setPod(c, scheduled())
 			c.Wait(deadline - time.Minute)

@@ -20,6 +20,13 @@ const (
 	healthy   = v1.RevisionConditionContainerHealthy
 )
 
+// mayPass has the causes that any revision meets now and then, on a busy node or under
+// load. One that has served stays Ready through them until its progress deadline.
+var mayPass = map[v1.Cause]bool{
+	v1.CauseReadinessLost: true, v1.CauseEvicted: true, v1.CauseSchedulerMissing: true,
+	v1.CauseVolumeUnavailable: true, v1.CauseDevicesUnprepared: true, v1.CauseSandboxFailed: true,
+}
+
 // reportState sets rev's diagnosis, conditions and replica counts. A failure stays
 // readable after the pods that showed it are gone, until a pod is ready.
 func reportState(rev *v1.Revision, seen childState, superseded bool) {
@@ -50,7 +57,7 @@ func reportResources(conditions apis.ConditionManager, seen childState, supersed
 	was := conditions.GetCondition(available)
 	podsFailed := was.IsFalse() && was.Reason != v1.ReasonNotOwned && seen.autoscaler.Name != "" && !toldOfNoRoom(was)
 	switch {
-	case initialized && (seen.serving() || d.Is(v1.ClassNoRoom)):
+	case initialized && (seen.serving() || d.Is(v1.ClassNoRoom) || mayPass[d.Cause] && !d.Overdue):
 		conditions.MarkTrue(available)
 	case !initialized && role.failed():
 		if !podsFailed || was.Reason == v1.ReasonRolledBack {
