@@ -83,6 +83,7 @@ func (t *securityTest) useEveryRight() {
 	issueCertificate(t.T, t.cluster, ns)
 	t.awaitCondition(ns, "dm/shop.example", "True")
 	t.must(t.cluster.Serving.ServingV1beta1().DomainMappings(ns.Name).Delete(t.Context(), "shop.example", metav1.DeleteOptions{}))
+	t.cluster.SetPool(t.T, "gpus", "deviceClass: gpu.example.com, capacity: 1")
 }
 
 // rightsAreThoseUsed compares config/ with the audit log, which has the components' reads too.

@@ -130,6 +130,9 @@ func (t *securityTest) tenantsLackTheRights(ns *kube.Namespace) {
 			}
 		}
 	}
+	if t.may("tenant", "get", "capacitypools.serving.ebb.dev", "") {
+		t.Error("a namespace's admin may read a CapacityPool, and so the names of all its members")
+	}
 	for _, user := range []string{t.cluster.Activators[0].User, t.cluster.Autoscalers[0].User} {
 		for _, verb := range []string{"get", "list", "watch"} {
 			if t.may(user, verb, "secrets", ns.Name) {
