@@ -27,7 +27,9 @@ import (
 )
 
 func TestPools(t *testing.T) {
-	cluster := sim.Start(t, sim.Options{Zones: []string{"a", "b"}, Autoscalers: 2, Activators: 2, Config: quickScaling(nil)})
+	config := quickScaling(nil)
+	config["config-features"] = map[string]string{"kubernetes.podspec-nodeselector": "enabled"}
+	cluster := sim.Start(t, sim.Options{Zones: []string{"a", "b"}, Autoscalers: 2, Activators: 2, Config: config})
 	t.Run("life", func(t *testing.T) { newPoolTest(t, cluster, map[string]int{"a": 3, "b": 3}).comesFailsOverAndGoes() })
 	for name, c := range map[string]struct {
 		gpus map[string]int

@@ -231,6 +231,7 @@ func TestShares(t *testing.T) {
 	quota := func(s *Snapshot) { s.Quotas = map[string]int32{"ns": 1} }
 	checkRules(t, []rule{
 		{"a guarantee takes a busy pod", pool(one, model("a", "busy").minScale(1), model("g/w").waiting(1, 1)).shares(guarantee), "a=0-a0(Queued w) w=0(Draining a) a0>w:Guarantee"},
+		{"for a first start too", pool(one, model("a", "busy"), model("g/w").firstStart()).shares(guarantee), "a=0-a0 w=0(Draining a) a0>w:Guarantee"},
 		{"and gives no turn", pool(one, model("g/a", "idle"), w).shares(guarantee).after(time.Hour), "a=1 w=0(Reserved a)"},
 		{"but lends its warm pods", pool(one, model("g/a", "idle").warm(), w).shares(guarantee), "a=0-a0 w=0(Draining a) a0>w:FirstPod"},
 		{"a limit holds though there is room", pool(four, model("a", "busy"), w).shares(limit), "a=1 w=0(Limit a)"},

@@ -26,6 +26,9 @@ func DemandOf(p scaling.Policy, in scaling.Input, d scaling.Decision, step scali
 	case in.Stage != nil:
 		demand.Required = max(min(demand.Required, 1), in.Stage.Min)
 		demand.Max = in.Stage.Allow(demand.Max, in.Replicas)
+		if !in.Initialized {
+			demand.Min = 0 // The revision that it replaces holds the Service's min-scale, and can make room.
+		}
 	}
 	// The scale-down rate goes by the ready pods, so warm ones would keep each other wanted.
 	if d.Reason == scaling.ReasonDownRate {

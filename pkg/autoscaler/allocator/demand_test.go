@@ -38,3 +38,14 @@ func TestDemandOf(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUpdateDoesNotClaimItsMinScaleTwice(t *testing.T) {
+	p := scaling.Policy{Metric: policy.Concurrency, Capacity: 1, Target: 1, UpRate: 1000, DownRate: 2, Min: 2, ScaleToZero: true}
+	for initialized, want := range map[bool]int32{false: 0, true: 1} {
+		in := scaling.Input{Stage: &scaling.Bounds{Min: 1, Max: 1}, Initialized: initialized}
+		_, d := scaling.Decide(p, scaling.State{}, in, epoch)
+		if got := DemandOf(p, in, d, scaling.Apply(p, d, in, scaling.Handover{}, epoch)); got.Min != want || got.Required != 1 {
+			t.Errorf("a staged revision that has started (%t) has %+v, want a Min of %d", initialized, got, want)
+		}
+	}
+}

@@ -215,6 +215,8 @@ func (c claim) outranks(v *member) bool {
 		return true
 	case ClaimFirstPod:
 		return v.have > 1 || neighbours && c.Priority > v.Priority || !neighbours && c.guaranteed
+	case ClaimFirstStart:
+		return !neighbours && c.guaranteed
 	case ClaimFurtherPod:
 		switch {
 		case !neighbours:
