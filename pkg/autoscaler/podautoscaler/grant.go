@@ -74,6 +74,9 @@ func (c *Controller) reportGrant(pa *v1alpha1.PodAutoscaler, grant pool.Grant, h
 	case grant.Reason == "":
 	case untilTold > 0 && !was.IsFalse():
 		c.loop.EnqueueAfter(loop.KeyOf(pa), untilTold)
+	case grant.Reason == v1alpha1.ReasonPoolDraining && was.IsFalse():
+		// The pod that ends may be the one that its rollout has given up because the pool is full.
+		granted = *was
 	default:
 		granted.Status, granted.Reason, granted.Message = corev1.ConditionFalse, grant.Reason, grant.Message
 	}

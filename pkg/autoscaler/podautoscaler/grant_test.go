@@ -69,6 +69,9 @@ func TestTimeInTheQueueCountsAgainstNoDeadline(t *testing.T) {
 		if report(waits) {
 			t.Error("a wait that goes on is written again")
 		}
+		if report(pool.Grant{Pool: "gpus", Reason: v1alpha1.ReasonPoolDraining, Since: waits.Since}) {
+			t.Error("the end of a wait changes its reason, for which a rollout would take back its swap")
+		}
 		if age := time.Since(handoverOf(pa, sks, time.Now()).Since); age != 0 {
 			t.Errorf("%v in the queue count as its start", age)
 		}
