@@ -57,3 +57,24 @@ func TestAQueueIsNewsThoughNoMorePodsAreWanted(t *testing.T) {
 		}
 	})
 }
+
+func TestAPodBetweenTwoRequestsOfOneClientIsNotIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNetwork(t)
+		steady, brief := n.addPod("steady", 1).Meter(names.Revision(app)), n.addPod("brief", 1).Meter(names.Revision(app))
+		o := n.newOwner()
+		o.decide(nil)
+		time.Sleep(3500 * time.Millisecond)
+		brief.Leave()
+		time.Sleep(499 * time.Millisecond)
+		steady.Leave() // The report at the end of the second finds no request.
+		time.Sleep(200 * time.Millisecond)
+		if got, _ := o.Latest(app); got.Busyness["steady"] != 1 || got.Busyness["brief"] != 0 {
+			t.Errorf("the pods rank as %v, want only the steady one busy", got.Busyness)
+		}
+		time.Sleep(time.Second)
+		if got, _ := o.Latest(app); got.Busyness["steady"] != 0 {
+			t.Errorf("a second later they rank as %v, want both idle", got.Busyness)
+		}
+	})
+}

@@ -19,6 +19,10 @@ import (
 // before its revision's averages stop waiting for it.
 const maxLag = 5
 
+// A pod that had requests for fullSecond of a second is busy until its next report is due, even
+// if it had none as that second ended: its client may have been about to send the next.
+const fullSecond = 0.9
+
 // A pod is a tenant's, so its stream is held to what an honest one needs: an hour
 // of history in one batch, and 32 batches a second.
 const maxPodBatch, maxPodBytesPerSecond = 256 << 10, 256 << 10
@@ -215,6 +219,9 @@ func (e *Engine) podStream(r *revision, pod Endpoint, uid types.UID, window time
 			// The pod may lie, and its address may have been reused.
 			if i := slices.IndexFunc(reports, func(report load.Report) bool { return Key(report.Revision()) == r.key }); i >= 0 {
 				s.answers, s.errors = reports[i].Answers, reports[i].Errors
+				if figures := reports[i].Figures; len(figures) > 0 && figures[len(figures)-1].Concurrency >= fullSecond {
+					s.occupiedUntil = time.Unix(int64(figures[len(figures)-1].Second)+2, 0).Add(tickOffset)
+				}
 				e.takeLocked(r, s, reports[i])
 			}
 			if first {
@@ -339,10 +346,10 @@ func (r *revision) input(now time.Time) scaling.Input {
 // busyness puts a pod that is between requests, or cannot be heard, above an
 // idle one and below one with a request in flight.
 func (r *revision) busyness() map[types.UID]int {
-	ranks := make(map[types.UID]int, len(r.pods))
+	ranks, now := make(map[types.UID]int, len(r.pods)), time.Now()
 	for pod, s := range r.pods {
 		ranks[pod] = 2 * s.levels[r.key].inFlight
-		if s.busy || !s.connected {
+		if s.busy || !s.connected || now.Before(s.occupiedUntil) {
 			ranks[pod]++
 		}
 	}

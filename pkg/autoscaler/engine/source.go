@@ -59,6 +59,8 @@ type source struct {
 	busy      bool
 	timed     bool          // its StartTime has been taken
 	levels    map[Key]level // revisions with requests in flight
+	// occupiedUntil is how long a pod is busy by its last second alone.
+	occupiedUntil time.Time
 	// errors of a pod's answers had a 5xx status.
 	answers, errors int64
 }
