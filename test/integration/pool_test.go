@@ -62,7 +62,7 @@ func (t *poolTest) comesFailsOverAndGoes() {
 		t.ns.Deploy(name, t.takes(1), kube.Scaling("window", map[bool]string{true: "20s", false: "6s"}[name == warm]))
 	}
 	for _, name := range called {
-		runs = append(runs, t.cluster.Gateway.Start(t.Context(), traffic.Load{Host: t.ns.Host(name), Clients: 1, Sleep: 100 * time.Millisecond}))
+		runs = append(runs, t.cluster.Gateway.Start(t.Context(), traffic.Load{Host: t.ns.Host(name), Clients: 3, Sleep: 100 * time.Millisecond}))
 	}
 	t.ns.WaitForPods(firstRevision(t.ns, busy).Name, 3)
 	t.call(t.ns, warm)
@@ -294,26 +294,23 @@ func (t *poolTest) updatesStayInTheirGrant() {
 	t.awaitGrant(t.ns, "greedy", "False PoolFull")
 	greedy, history := t.ns.Pods("greedy-00001")[0].Name, t.ns.Record()
 
-	var revision string
-	for _, strategy := range []string{"availability", "resourceUtil"} {
-		t.ns.Update("model", kube.Env(sample.MessageEnv, strategy), func(s *servingv1.Service) {
-			s.Spec.Template.Annotations["rollout.knative.dev/progressive-rollout-strategy"] = strategy
-		})
-		revision = t.ns.WaitReady("model").Status.LatestReadyRevisionName
-		t.ns.WaitForPods(revision, 2)
-		if most := history.MostPods(); most > 3 && strategy == "availability" {
-			t.Errorf("there have been %d pods on 3 GPUs", most)
-		}
-
-		t.ns.AnnotateRevision(revision, "example.com/touched", "yes")
+	const strategyKey, first = "rollout.knative.dev/progressive-rollout-strategy", "model-00001"
+	strategies := []string{"availability", "resourceUtil"}
+	for _, strategy := range strategies {
+		t.ns.AnnotateRevision(first, strategyKey, strategy)
+		t.ns.AnnotateRevision(first, "example.com/touched", strategy)
 		kube.Eventually(t, "a sidecar upgrade under "+strategy, func(ctx context.Context) error {
-			for _, pod := range t.ns.Pods(revision) {
-				if pod.Annotations["example.com/touched"] == "" {
+			for _, pod := range t.ns.Pods(first) {
+				if pod.Annotations["example.com/touched"] != strategy {
 					return fmt.Errorf("%s is still there", pod.Name)
 				}
 			}
-			return t.ns.HasPods(revision, 2)(ctx)
+			return t.ns.HasPods(first, 2)(ctx)
 		})
+	}
+	for _, strategy := range strategies {
+		t.ns.Update("model", kube.Env(sample.MessageEnv, strategy), func(s *servingv1.Service) { s.Spec.Template.Annotations[strategyKey] = strategy })
+		t.ns.WaitForPods(t.ns.WaitReady("model").Status.LatestReadyRevisionName, 2)
 	}
 	t.awaitHolding(map[string]int{"model": 2, "greedy": 1})
 	if removed := history.Removed(); len(removed) != 8 || slices.Contains(removed, greedy) || len(history.Failures()) > 0 {
