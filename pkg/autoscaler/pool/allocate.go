@@ -279,16 +279,17 @@ func (m *member) held() (held, busy int32) {
 		if pod.Node != "" {
 			held += m.devices
 		}
-		if isBusy(pod) {
+		if m.isBusy(pod) {
 			busy += m.devices
 		}
 	}
 	return held, busy
 }
 
-// isBusy takes a pod that is leaving for busy only with a request in flight, since it soon cannot be heard.
-func isBusy(pod allocator.Pod) bool {
-	return pod.Phase == allocator.Ready && pod.Busyness > 0 || pod.Busyness > 1
+// isBusy does not count a pod that only cannot be heard, as one that has just started or is leaving.
+func (m *member) isBusy(pod allocator.Pod) bool {
+	heard := pod.Phase == allocator.Ready && (!m.request.Demand.Partial || m.request.Busyness == nil)
+	return heard && pod.Busyness > 0 || pod.Busyness > 1
 }
 
 // capacityLocked is the spec's, or else what other workloads leave of the nodes.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	poolv1alpha1 "github.com/ebb-serving/ebb/pkg/apis/pool/v1alpha1"
 	"github.com/ebb-serving/ebb/pkg/autoscaler/allocator"
@@ -163,4 +164,17 @@ func TestAServicesWaitOutlastsARevisionAndAnAutoscaler(t *testing.T) {
 	expect("with a pod", time.Time{})
 	next.pods[0].Phase = allocator.Leaving
 	expect("after it has lost that", epoch.Add(time.Minute))
+}
+
+func TestAPodThatIsNotHeardYetIsNotCalledBusy(t *testing.T) {
+	p, holder, waiter := twoTenants(t)
+	holder.pods = []allocator.Pod{{Node: "a", Phase: allocator.Ready, Busyness: 1}}
+	holder.request.Demand.Partial, holder.request.Busyness = true, map[types.UID]int{"pod": 1}
+	waiter.grant.Wait = allocator.Wait{Reason: allocator.WaitBusy, Behind: []allocator.Key{allocator.Key(holder.key)}, Until: epoch.Add(time.Minute)}
+	if _, busy := holder.held(); busy != 0 {
+		t.Errorf("%d devices count as busy", busy)
+	}
+	if because := p.memberLocked(waiter, reader{administrator: true}, epoch).Wait.Because; !strings.Contains(because, "still starting") {
+		t.Errorf("the one behind it is told %q", because)
+	}
 }

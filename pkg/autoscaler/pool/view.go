@@ -89,7 +89,7 @@ func (p *pool) memberLocked(m *member, r reader, now time.Time) explain.Member {
 		DevicesPerPod: m.devices, Wanted: m.wanted(), Granted: m.grant.Pods, InFlight: demand.InFlight, Queued: demand.Waiting, LastRequest: m.lastRequest,
 	}
 	for _, pod := range m.pods {
-		shown := explain.Pod{Name: string(pod.Name), Node: string(pod.Node), State: stateOf(pod)}
+		shown := explain.Pod{Name: string(pod.Name), Node: string(pod.Node), State: m.stateOf(pod)}
 		for _, stored := range m.request.Pods {
 			if stored.Name == shown.Name {
 				shown.Created = stored.CreationTimestamp.Time
@@ -138,13 +138,13 @@ func (p *pool) behindLocked(wait allocator.Wait, r reader) (behind []explain.Par
 	return behind[:min(len(behind), explain.MaxBehind)]
 }
 
-func stateOf(pod allocator.Pod) explain.PodState {
+func (m *member) stateOf(pod allocator.Pod) explain.PodState {
 	switch {
 	case pod.Phase == allocator.Leaving:
 		return explain.PodLeaving
 	case pod.Phase == allocator.Pending:
 		return explain.PodPending
-	case isBusy(pod):
+	case m.isBusy(pod):
 		return explain.PodBusy
 	case pod.Phase == allocator.Ready:
 		return explain.PodIdle

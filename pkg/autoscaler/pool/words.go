@@ -2,6 +2,7 @@ package pool
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -78,8 +79,8 @@ func (p *pool) conditionLocked(m *member) (reason, message string) {
 		return v1alpha1.ReasonPoolLimit, fmt.Sprintf("Its last pod was refused for something other than %s, such as memory, so %s displaces no pod for it for now.",
 			spec.Devices(), name)
 	case allocator.WaitTooLarge:
-		return v1alpha1.ReasonPodTooLarge, fmt.Sprintf("A pod asks for %d %s, and %s can give one pod at most %d. Ask for fewer in %s, or add a larger node to the pool.",
-			m.devices, spec.Devices(), name, p.largestLocked(m), p.requestFieldLocked())
+		return v1alpha1.ReasonPodTooLarge, fmt.Sprintf("A pod asks for %d %s in %s, and %s can give one pod at most %d.",
+			m.devices, spec.Devices(), p.requestFieldLocked(), name, p.largestLocked(m))
 	default: // A pod that calls for a new node has its grant, and tells of its own wait.
 		return "", ""
 	}
@@ -166,6 +167,8 @@ func (p *pool) waitLocked(m *member, behind []explain.Party, r reader, now time.
 		return "It is next in line for a pod of " + others + " that is still starting."
 	case wait.Reason == allocator.WaitMinResidency:
 		return fmt.Sprintf("It is next in line for a pod of %s, which minResidency protects for %v more.", others, left)
+	case wait.Reason == allocator.WaitBusy && !slices.ContainsFunc(wait.Behind, p.hasRequestsLocked):
+		return "The devices are held by pods of " + others + " that are still starting."
 	case wait.Reason == allocator.WaitBusy && wait.Until.IsZero():
 		return "The devices are in use by " + others + "."
 	case wait.Reason == allocator.WaitBusy:
@@ -174,10 +177,18 @@ func (p *pool) waitLocked(m *member, behind []explain.Party, r reader, now time.
 		return "The next free devices are promised to " + others + "."
 	case wait.Reason == allocator.WaitReserved:
 		return "The devices are held by the guarantee or min-scale of " + others + ", which gives no turns."
+	case wait.Reason == allocator.WaitTooLarge:
+		_, message := p.conditionLocked(m)
+		return message + " Ask for fewer, or add a larger node."
 	case wait.Reason == allocator.WaitNewNode:
 		return "Its pod is pending, and calls for a new node."
 	default:
 		_, message := p.conditionLocked(m)
 		return message
 	}
+}
+
+func (p *pool) hasRequestsLocked(key allocator.Key) bool {
+	m := p.members[loop.Key(key)]
+	return m != nil && (m.request.Demand.InFlight > 0 || slices.ContainsFunc(m.pods, m.isBusy))
 }
