@@ -250,6 +250,34 @@ func TestShares(t *testing.T) {
 	})
 }
 
+func TestPodsThatCannotGo(t *testing.T) {
+	w, guarantee := model("w").waiting(1, 1), map[string]Share{"g": {Guarantee: 2}}
+	pinned := func(m *Member) { m.Min, m.Pinned = 1, true }
+	unheard := func(m *Member) { m.Partial = true }
+	surging := model("a", "idle", "idle").replacing("s").with(func(m *Member) { m.Replicas, m.Wanted, m.Needed = 1, 1, 1 })
+	checkRules(t, []rule{
+		{
+			"a guarantee leaves a pinned pod",
+			pool(two, model("a", "busy", "busy").with(pinned), model("g/v").waiting(1, 1), model("g/w").waiting(1, 1)).shares(guarantee),
+			"a=1-a0(Queued v) v=0(Draining a) w=0(Queued v) a0>v:Guarantee",
+		},
+		{
+			"and says why it waits",
+			pool(one, model("a", "busy").with(pinned), model("g/w").waiting(1, 1)).shares(guarantee), "a=1 w=0(Reserved a)",
+		},
+		{
+			"nobody is promised the room of a pinned pod above its limit",
+			pool(two, model("x/a", "busy").with(pinned), model("b", "busy"), w).shares(map[string]Share{"x": {Limit: new(int32(0))}}).after(2 * time.Minute),
+			"a=1 b=0-b0 w=0(Draining b) b0>w:Turn",
+		},
+		{"a low capacity waits until the load is heard", pool(two, model("a", "busy").with(unheard), model("b", "idle").with(unheard)).capacity(1), "a=1 b=1"},
+		{"rather than shed a busy pod", pool(two, model("a", "busy"), model("b", "idle").with(unheard)).capacity(1), "a=1 b=1"},
+		{"but sheds one that is known to be idle", pool(two, model("a", "idle"), model("b", "idle").with(unheard)).capacity(1), "a=0-a0 b=1 a0>:Capacity"},
+		{"a first pod waits for the idle pod of an upgrade", pool([]int32{3}, surging, model("b", "busy"), w), "a=1 b=1 w=0(MinResidency a)"},
+		{"but a turn does not", pool([]int32{3}, surging, model("b", "busy"), w).after(2 * time.Minute), "a=1 b=0-b0 w=0(Draining b) b0>w:Turn"},
+	})
+}
+
 func TestWarmPods(t *testing.T) {
 	warm := model("a", "idle", "idle").warm()
 	spare := model("s", "busy").with(func(m *Member) { m.Wanted = 2 })

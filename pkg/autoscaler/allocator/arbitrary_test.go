@@ -27,6 +27,7 @@ func TestArbitrarySnapshotsGiveSaneGrants(t *testing.T) {
 				m.Service, m.Replicas, m.Memory = fmt.Sprint(rng.IntN(2)), rng.Int32N(4), s.Members[i].Memory
 				m.Wanted, m.Needed, m.Min, m.Required, m.Max = rng.Int32N(5), rng.Int32N(5), rng.Int32N(4)/3, rng.Int32N(2), rng.Int32N(6)-1
 				m.Waiting, m.Replacing, m.Blocked, m.Partial = rng.IntN(2), rng.IntN(3) == 0, rng.IntN(8) == 0, rng.IntN(8) == 0
+				m.Pinned = rng.IntN(8) == 0
 				s.Members[i] = m
 			}
 			a := Allocate(s)

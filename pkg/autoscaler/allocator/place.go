@@ -62,12 +62,16 @@ func (l *ledger) findRoom(c claim) (plan, bool) {
 	if p.by == later {
 		return p, true
 	}
-	if idle, found := l.searchEventually(c, idlePod); found {
+	patience := indefinite
+	if l.outOfPatience(c) {
+		patience-- // It no longer prefers an idle pod whose protection has no end in sight.
+	}
+	if idle, found := l.searchEventually(c, idlePod, patience); found {
 		return idle, true
 	}
 	// A node that has not come within MaxWait may never do.
 	if l.outOfPatience(c) || !l.mayCallForNode(c) {
-		if busy, found := l.searchEventually(c, c.reach()); found {
+		if busy, found := l.searchEventually(c, c.reach(), indefinite); found {
 			return busy, true
 		}
 	}
@@ -112,8 +116,8 @@ func (l *ledger) mayCallForNode(c claim) bool {
 }
 
 // searchEventually returns the victims that can be displaced soonest.
-func (l *ledger) searchEventually(c claim, dearest class) (plan, bool) {
-	p, found := l.search(c, dearest, later, indefinite)
+func (l *ledger) searchEventually(c claim, dearest class, patience time.Duration) (plan, bool) {
+	p, found := l.search(c, dearest, later, patience)
 	for p.deferred() {
 		l.undo(p.victims)
 		sooner, found := l.search(c, dearest, later, p.delay-1)

@@ -119,6 +119,8 @@ type Demand struct {
 	Requests float64
 	// Partial says that the load may be higher, so that none of its pods is displaced.
 	Partial bool
+	// Pinned says that no activator would hold its requests, so that it keeps its last pod whatever the claim.
+	Pinned bool
 }
 
 // PodName names a pod.

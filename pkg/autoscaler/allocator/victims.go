@@ -164,10 +164,15 @@ func (m *member) callsTo(rank int32) float64 {
 // share is the namespace's use for each unit of its weight, if it had more devices.
 func (ns *namespace) share(more int32) float64 { return float64(ns.used+more) / float64(ns.Weight) }
 
-// reserved reports whether a guarantee or min-scale keeps the member's next pod from a claim.
+// keepsLastPod reports whether the member's next pod to go is one that nothing may take.
+func (m *member) keepsLastPod() bool { return m.Pinned && m.have <= 1 }
+
+// reserved reports whether a guarantee, min-scale or a pin keeps the member's next pod from a claim.
 func (m *member) reserved(c claim) bool {
 	foreign := m.ns != c.ns
 	switch {
+	case m.keepsLastPod():
+		return true
 	case m.have > m.Wanted:
 		return false
 	case foreign && m.ns.used-m.Devices < m.ns.Guarantee:
@@ -272,18 +277,23 @@ func (l *ledger) displace(p *pod, reason Claim, winner Key) {
 }
 
 // shed displaces pods until a room that has shrunk holds the rest. Those that a guarantee or
-// min-scale covers go last. Surge pods are left to end by themselves.
+// min-scale covers go last. Surge pods are left to end by themselves. A pod that has not been
+// heard may be idle, so no busy one goes until all have been.
 func (l *ledger) shed(victims []*pod, excess int32, reason Claim) {
+	unheard := excess > 0 && slices.ContainsFunc(victims, func(p *pod) bool { return p.member.Partial })
 	for _, sparing := range []bool{true, false} {
 		for _, p := range victims {
 			if excess <= 0 {
 				return
 			}
 			m := p.member
-			if m.scale == 0 || sparing && m.reserved(claim{member: &member{}}) {
+			if m.scale == 0 || m.keepsLastPod() || sparing && m.reserved(claim{member: &member{}}) {
 				continue
 			}
 			next := m.pods[slices.IndexFunc(m.pods, func(p *pod) bool { return !p.taken })]
+			if unheard && (next.busy || !sparing) {
+				continue
+			}
 			l.take(next, later)
 			l.displace(next, reason, Key{})
 			excess -= m.Devices

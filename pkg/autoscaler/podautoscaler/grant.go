@@ -27,8 +27,9 @@ const briefWait = 2 * time.Second
 // that a pod can be taken at once, and it is Active for as long as a warm pod serves.
 func withGrant(step scaling.Step, grant pool.Grant, result engine.Result, h scaling.Handover) scaling.Step {
 	in, waits := result.Input, grant.Reason != ""
+	pinned := !h.Proxied() && max(step.Replicas, step.Desired) > 0
 	step.Replicas, step.Proxy, step.Probe = grant.Pods, true, false
-	if !h.Proxied() && step.Desired > 0 {
+	if pinned {
 		step.Replicas = max(grant.Pods, min(in.Replicas, in.Ready, 1))
 	}
 	step.Desired = max(step.Desired, step.Replicas)

@@ -38,6 +38,12 @@ func TestAMembersStep(t *testing.T) {
 		"the last pod stays until an activator is in the path": {
 			alone: outcome{2, 2, scaling.Active}, grant: full, in: scaling.Input{Replicas: 2, Ready: 2}, unproxied: true, want: outcome{1, 2, scaling.Active},
 		},
+		"so does a warm one whose time is up": {
+			alone: outcome{1, 0, scaling.Idle}, in: scaling.Input{Replicas: 1, Ready: 1}, unproxied: true, want: outcome{1, 1, scaling.Active},
+		},
+		"but not one that nothing routes to": {
+			alone: outcome{0, 0, scaling.Idle}, in: scaling.Input{Replicas: 1, Ready: 1, Unrouted: true}, unproxied: true, want: outcome{0, 0, scaling.Idle},
+		},
 	} {
 		h := scaling.Handover{Phase: scaling.Active}
 		if !c.unproxied {

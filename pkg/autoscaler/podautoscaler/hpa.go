@@ -96,7 +96,7 @@ func (c *Controller) demandOfHPA(t revisionSnapshot) allocator.Demand {
 	// No activator would hold its requests, so its last pod is as good as min-scale, and is never taken.
 	least := policy.Capped(max(policy.Min, 1))
 	wanted = policy.Capped(max(wanted, least))
-	return allocator.Demand{Wanted: wanted, Needed: wanted, Min: least, Max: wanted, Partial: t.readyPods() == 1}
+	return allocator.Demand{Wanted: wanted, Needed: wanted, Min: least, Max: wanted, Pinned: t.readyPods() > 0}
 }
 
 func atMaxReplicas(c autoscalingv2.HorizontalPodAutoscalerCondition) bool {

@@ -59,8 +59,8 @@ func (m members) Request(key loop.Key) (pool.Request, bool) {
 	if err != nil {
 		return pool.Request{}, false
 	}
-	t, found := m.c.snapshot(pa)
-	if !found {
+	t, scalable := m.c.snapshot(pa)
+	if t.deployment == nil {
 		return pool.Request{}, false
 	}
 	upgrade := upgraderecord.Read(t.deployment.Annotations)
@@ -72,6 +72,12 @@ func (m members) Request(key loop.Key) (pool.Request, bool) {
 	}
 	if active := pa.Status.GetCondition(v1alpha1.ConditionActive); active.GetReason() == v1alpha1.ReasonAwaitingGrant {
 		request.AwaitingSince = active.LastTransitionTime.Inner.Time
+	}
+	if !scalable { // Its stage is not in the cache. Its pods stay as they are, and still count against the capacity.
+		last, _ := m.c.engine.Latest(key)
+		request.Replacing = true
+		request.Demand = allocator.Demand{Wanted: t.replicas(), Max: t.replicas(), Requests: last.Input.Load.Work.Requests, Partial: t.replicas() > 0}
+		return request, true
 	}
 	if t.scaledByHPA() {
 		request.Demand = m.c.demandOfHPA(t)
@@ -89,7 +95,8 @@ func (m members) Request(key loop.Key) (pool.Request, bool) {
 	request.Demand, request.Busyness = allocator.DemandOf(t.how.Policy, result.Input, result.Decision, step), result.Busyness
 	request.Demand.Max = upgrade.Allow(request.Demand.Max, t.replicas(), handover.Proxied())
 	// Until an activator would hold its requests, the pool must not count on any of its pods.
-	request.Demand.Partial = request.Demand.Partial || !handover.Proxied() && t.readyPods() > 0
+	request.Demand.Pinned = !handover.Proxied() && t.readyPods() > 0
+	request.Demand.Partial = request.Demand.Partial || request.Demand.Pinned
 	return request, known
 }
 
