@@ -22,6 +22,9 @@ const (
 	// blockedAfter is how long a granted pod may be refused, though there are devices for it,
 	// before something else is taken to be in its way. The scheduler backs off for up to 10 s.
 	blockedAfter = 12 * time.Second
+	// unheardTime is how long a member loses no pod because its load is not known. After that its unheard pods
+	// count as busy. The engine waits for a whole window, whose length is the tenant's choice.
+	unheardTime = time.Minute
 )
 
 // A Grant is what a member may have now. Its words name no other namespace's Service.
@@ -68,7 +71,9 @@ type member struct {
 	grant   allocator.Grant
 	granted bool
 
-	refusedSince, waitingSince, lastRequest time.Time
+	refusedSince, unheardSince, waitingSince, lastRequest time.Time
+	// firstReady has, for each of its pods, when it first became ready, or zero.
+	firstReady map[allocator.PodName]time.Time
 	// requests is the count of them when lastRequest was looked at.
 	requests  float64
 	displaced *displacement
@@ -119,6 +124,9 @@ func (p *pool) allocateLocked(asking loop.Key) bool {
 	}
 	if p.def == nil || p.def.Generation != d.Generation {
 		p.def, p.policy, p.surveyor = d, allocator.PolicyOf(&d.Spec), p.pools.inventory.Surveyor(&d.Spec)
+	}
+	if !p.surveyor.Synced() { // Each member asks once a second meanwhile, and gathering reads them all.
+		return false
 	}
 	members, owners := p.gatherLocked()
 	survey, synced := p.surveyor.Survey(owners)
@@ -188,6 +196,7 @@ func (p *pool) snapshotLocked(members []*member, now time.Time) allocator.Snapsh
 	}
 	for _, m := range members {
 		m.pods = m.request.holding(now)
+		m.dateFromFirstReadiness()
 		for _, pod := range m.pods {
 			if pod.Node != "" {
 				free[pod.Node] -= m.devices
@@ -203,6 +212,7 @@ func (p *pool) snapshotLocked(members []*member, now time.Time) allocator.Snapsh
 			Demand: r.Demand, Replacing: r.Replacing, Blocked: !m.refusedSince.IsZero() && now.Sub(m.refusedSince) >= blockedAfter,
 			Replicas: r.Replicas, Pods: m.pods, Memory: m.grant.Memory,
 		}
+		s.Members[i].Partial = r.Demand.Partial && now.Sub(m.unheardSince) < unheardTime
 		if r.Demand.Waiting > 0 {
 			s.Members[i].WaitingSince = p.queues[m.service()]
 		}
@@ -251,16 +261,39 @@ func (m *member) refused(nodes sets.Set[allocator.NodeName], free map[allocator.
 
 // observe keeps the times that only a series of Requests can tell.
 func (m *member) observe(refused bool, now time.Time) {
-	switch {
-	case !refused:
-		m.refusedSince = time.Time{}
-	case m.refusedSince.IsZero():
-		m.refusedSince = now
-	}
+	m.refusedSince = trueSince(refused, m.refusedSince, now)
+	m.unheardSince = trueSince(m.request.Demand.Partial, m.unheardSince, now)
 	if d := m.request.Demand; d.InFlight > 0 || d.Requests > m.requests {
 		m.lastRequest = now
 	}
 	m.requests = m.request.Demand.Requests
+}
+
+// trueSince returns since when something has held, or zero if it does not.
+func trueSince(holds bool, since, now time.Time) time.Time {
+	if !holds {
+		return time.Time{}
+	}
+	return cmp.Or(since, now)
+}
+
+// dateFromFirstReadiness keeps a pod that fails its probe now and then, as an overloaded one
+// does, from being protected anew each time.
+func (m *member) dateFromFirstReadiness() {
+	if len(m.pods) == 0 {
+		m.firstReady = nil
+		return
+	}
+	before := m.firstReady
+	m.firstReady = make(map[allocator.PodName]time.Time, len(m.pods))
+	for i, pod := range m.pods {
+		first := before[pod.Name]
+		if pod.Phase == allocator.Ready {
+			first = cmp.Or(first, pod.Since)
+			m.pods[i].Since = first
+		}
+		m.firstReady[pod.Name] = first
+	}
 }
 
 // scheduleLocked has the pool allocated again each second while a member is awake, since load changes unannounced.

@@ -31,7 +31,7 @@ type Revisions interface {
 	Keys() []loop.Key
 	// Template returns false for a revision that is gone, or that Ebb does not scale.
 	Template(loop.Key) (Template, bool)
-	// Request returns false for a member that cannot be scaled yet.
+	// Request returns false for a member that is gone, or whose load this process does not have.
 	Request(loop.Key) (Request, bool)
 	// Owns reports whether this process has the load of a pool's bucket.
 	Owns(pool loop.Key) bool

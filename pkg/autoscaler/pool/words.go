@@ -143,8 +143,10 @@ func (p *pool) displacementLocked(d *displacement, r reader) string {
 		why = "whose load needed another pod"
 	case allocator.ClaimFirstStart, allocator.ClaimReplacement:
 		why = "which had a new pod to start"
-	case allocator.ClaimOutsider, allocator.ClaimSpare:
+	case allocator.ClaimOutsider:
 		why = "which had a pending pod"
+	case allocator.ClaimSpare:
+		why = "which was far more likely to use it"
 	}
 	return fmt.Sprintf("CapacityPool %q gave a pod's room to %s, %s", p.name, taker, why)
 }

@@ -52,8 +52,14 @@ func (i *Inventory) Surveyor(spec *poolv1alpha1.CapacityPoolSpec) *Surveyor {
 	return &Surveyor{inventory: i, spec: spec}
 }
 
-// Survey takes every pod that no member owns for another workload's. It returns
-// false until all that the pool depends on has been listed.
+// Synced reports whether all that the pool depends on has been listed.
+func (s *Surveyor) Synced() bool {
+	s.inventory.mu.RLock()
+	defer s.inventory.mu.RUnlock()
+	return s.inventory.syncedLocked(s.spec)
+}
+
+// Survey takes every pod that no member owns for another workload's. It returns false unless Synced.
 func (s *Surveyor) Survey(members sets.Set[Owner]) (Survey, bool) {
 	i := s.inventory
 	i.mu.RLock()
