@@ -79,8 +79,11 @@ func Diagnose(o Observation, before History) (Diagnosis, History, time.Time) {
 	var h History
 	if o.Wanted > 0 {
 		h = before
-		h.wantedSince = cmp.Or(h.wantedSince, o.startOfWant())
-		h.loss = o.followLosses(h)
+		h.lossesSince = cmp.Or(h.lossesSince, o.startOfWant())
+		h.loss, h.lossesSince = o.followLosses(h)
+		if !h.overdueAt.IsZero() {
+			h.startingSince, h.overdueAt = h.overdueAt.Add(-o.Deadline), time.Time{}
+		}
 	}
 
 	signs, next := o.signs(h)
@@ -137,9 +140,9 @@ func (o *Observation) signs(h History) (signs []Diagnosis, next time.Time) {
 		}
 	}
 	if sign := o.signOfLoss(h.loss); sign.Found() {
-		signs, next = append(signs, sign), recheck.Earliest(o.Now, next, h.loss.last.Add(lossMemory))
+		signs = append(signs, sign)
 	}
-	return signs, next
+	return signs, recheck.Earliest(o.Now, next, h.loss.last.Add(lossMemory))
 }
 
 // startOf returns a sign's start, which outlasts the pod that showed it. New words must
@@ -209,7 +212,7 @@ func (o *Observation) startOfDeadline(h History, d Diagnosis) time.Time {
 	var since time.Time
 	for _, pod := range o.unready() {
 		if placed(pod) {
-			since = earliest(since, latest(pod.CreationTimestamp.Time, changedAt(pod, corev1.PodScheduled), changedAt(pod, corev1.PodReady)))
+			since = earliest(since, latest(pod.CreationTimestamp.Time, changedAt(pod, corev1.PodScheduled), changedAt(pod, corev1.PodReady), o.firstRunOf(pod)))
 		}
 	}
 	noRoom := d.Is(v1.ClassNoRoom) && !o.Now.Before(d.ConfirmedAt)
@@ -222,4 +225,15 @@ func (o *Observation) startOfDeadline(h History, d Diagnosis) time.Time {
 		return o.Now
 	}
 	return latest(cmp.Or(h.startingSince, since), o.lastReady())
+}
+
+// firstRunOf returns when the last of a pod's containers that are in their first run started,
+// or zero. To a first look that comes late, it is all that shows of a wait before that.
+func (o *Observation) firstRunOf(pod *corev1.Pod) (at time.Time) {
+	for _, c := range pod.Status.ContainerStatuses {
+		if run := c.State.Running; run != nil && c.RestartCount == 0 && !run.StartedAt.After(o.Now) {
+			at = latest(at, run.StartedAt.Time)
+		}
+	}
+	return at
 }

@@ -114,6 +114,10 @@ func TestWhenATroubleIsActedOn(t *testing.T) {
 		"it hangs after it was ready": {story: story{0: pods(serving), 10: pods(changed(serving, unready(10)))},
 			want: verdict{v1.CauseReadinessLost, 30}, last: v1.CauseReadinessLost},
 		"it misses probes for a while": {story: story{0: pods(serving), 10: pods(changed(serving, unready(10))), 29: pods(changed(serving, ready(29)))}},
+		"it misses a probe, after a crash that it has got over": {story: story{
+			0: pods(serving), 100: pods(changed(serving, crash(1, 100), running(100))), 105: pods(changed(serving, crash(1, 100), running(100), ready(105))),
+			200: pods(changed(serving, crash(1, 100), running(100), unready(200))), 202: pods(changed(serving, crash(1, 100), running(100), ready(202))),
+		}},
 		"its node falls silent": {story: story{
 			0: pods(serving), 10: pods(changed(serving, condition(corev1.PodReady, corev1.ConditionFalse, 10, "", ""))),
 			310: pods(changed(serving, condition(corev1.PodReady, corev1.ConditionFalse, 10, "", ""), deleted(310, "DeletionByTaintManager")), onNode("b", 310, running(311))),
@@ -129,6 +133,11 @@ func TestWhenATroubleIsActedOn(t *testing.T) {
 		}},
 		"an eviction that a new pod mends": {story: story{
 			0: pods(serving), 10: pods(changed(serving, evict(10)), onNode("b", 10)), 15: pods(changed(serving, evict(10)), onNode("b", 10, running(11), ready(15))),
+		}},
+		"two evictions that are far apart": {story: story{
+			0: pods(serving), 10: pods(changed(serving, evict(10)), onNode("b", 10)), 15: pods(changed(serving, evict(10)), onNode("b", 10, running(11), ready(15))),
+			900: pods(changed(serving, evict(10)), onNode("b", 10, running(11), evict(900)), onNode("c", 900)),
+			905: pods(changed(serving, evict(10)), onNode("b", 10, running(11), evict(900)), onNode("c", 900, running(901), ready(905))),
 		}},
 		"an eviction beside a pod that serves": {wanted: 2, story: story{
 			0: pods(serving, other), 10: pods(changed(serving, evict(10)), other, onNode("b", 10)), 200: pods(other, onNode("b", 10, running(11), ready(200))),
@@ -195,6 +204,29 @@ func TestARestartKeepsTheRecord(t *testing.T) {
 		before, _, _ := Diagnose(observe(6, now...), h)
 		after, _, _ := Diagnose(observe(15, now...), Resume(before.Record()))
 		if diff := cmp.Diff(before.Record(), after.Record()); diff != "" || !before.Found() {
+			t.Errorf("%s: %s", name, diff)
+		}
+	}
+}
+
+func TestARestartDoesNotBringTheDeadlineForward(t *testing.T) {
+	// Its image was missing for most of the deadline, which then began anew.
+	late := onNode("a", 0, running(deadline-10))
+	if d, _, due := Diagnose(observe(deadline+10, late), Resume(nil)); d.Found() || !due.Equal(at(2*deadline-10)) {
+		t.Errorf("got %+v, and a deadline at %v", d, due)
+	}
+}
+
+func TestARestartDoesNotUndoADeadlineThatHasPassed(t *testing.T) {
+	for name, now := range map[string]*corev1.Pod{
+		"a second pod that is never ready": onNode("b", 400, running(401)),
+		"a second pod without its image":   onNode("b", 400, waiting("ErrImagePull", "gone")),
+	} {
+		_, h, _ := Diagnose(observe(0, onNode("a", 0)), History{})
+		_, h, _ = Diagnose(observe(401, now), h)
+		before, _, _ := Diagnose(observe(deadline, now), h)
+		after, _, _ := Diagnose(observe(deadline+10, now), Resume(before.Record()))
+		if diff := cmp.Diff(before.Record(), after.Record()); diff != "" || !before.Overdue {
 			t.Errorf("%s: %s", name, diff)
 		}
 	}

@@ -50,16 +50,17 @@ type loss struct {
 	routine bool
 }
 
-// followLosses adds the pods that are seen to be lost to those that h remembers.
-func (o *Observation) followLosses(h History) loss {
-	run := h.loss
-	if !o.short() && o.Now.After(run.last.Add(lossMemory)) {
-		return loss{}
+// followLosses adds the pods that are seen to be lost to those that h remembers. It also
+// returns h's next lossesSince, since an ended pod may stay in sight for days.
+func (o *Observation) followLosses(h History) (run loss, since time.Time) {
+	run = h.loss
+	if !o.short() && !o.Now.Before(run.last.Add(lossMemory)) {
+		return loss{}, latest(h.lossesSince, o.lastReady())
 	}
 	for _, pod := range slices.SortedFunc(slices.Values(o.Pods), oldestFirst) {
 		one := o.lossOf(pod)
 		switch {
-		case one.Cause == "", one.last.Before(h.wantedSince), one.last.Before(run.last):
+		case one.Cause == "", one.last.Before(h.lossesSince), one.last.Before(run.last):
 		case run.Cause == "" && o.lastReady().After(one.last):
 		case ClassOf(one.Cause) == v1.ClassNoRoom && o.signOfLoss(run).Is(v1.ClassFault):
 			// A node that has evicted a pod turns the next ones away while it recovers.
@@ -70,7 +71,7 @@ func (o *Observation) followLosses(h History) loss {
 			run = one
 		}
 	}
-	return run
+	return run, h.lossesSince
 }
 
 // lossOf returns how a pod was taken, unless it lives or was only scaled away.

@@ -35,13 +35,14 @@ type Observation struct {
 }
 
 // A History is what pods no longer show once they are replaced. The zero value
-// is none. Losing it starts the progress deadline anew, and gives a pod that has recovered one more chance.
+// is none. Losing it may put the progress deadline off, and gives a pod that has recovered one more chance.
 type History struct {
-	// wantedSince is when the Revision last went from no pod to some.
-	wantedSince time.Time
-	// startingSince is when the progress deadline began to run.
-	startingSince time.Time
-	loss          loss
+	// lossesSince is when the Revision last went from no pod to some, or got over a loss.
+	lossesSince time.Time
+	loss        loss
+	// startingSince is when the progress deadline began to run. Until the first
+	// Diagnosis, overdueAt stands in for it if the deadline is on record as passed.
+	startingSince, overdueAt time.Time
 	// class and since are of the last Diagnosis.
 	class v1.CauseClass
 	since time.Time
@@ -55,9 +56,12 @@ func Resume(recorded *v1.Diagnosis) History {
 	if recorded == nil {
 		return History{}
 	}
-	h := History{wantedSince: recorded.Since.Time, class: recorded.Class, since: recorded.Since.Time}
+	h := History{lossesSince: recorded.Since.Time, class: recorded.Class, since: recorded.Since.Time}
 	if h.class == v1.ClassFault {
 		h.faultSince = h.since
+	}
+	if recorded.Overdue {
+		h.overdueAt = recorded.ConfirmedAt.Time
 	}
 	return h
 }

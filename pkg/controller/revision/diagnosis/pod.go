@@ -88,7 +88,7 @@ func (o *Observation) examine(pod *corev1.Pod) (sign Diagnosis, changes time.Tim
 			return sign, time.Time{}
 		}
 		done := c.State.Terminated != nil && c.State.Terminated.ExitCode == 0 && o.runsToCompletion(c.Name)
-		if sign, recovered := o.signOfExit(c); sign.Found() && !done {
+		if sign, recovered := o.signOfExit(pod, c); sign.Found() && !done {
 			return sign, recovered
 		}
 	}
@@ -155,7 +155,7 @@ func signOfWaiting(c *corev1.ContainerStatus) Diagnosis {
 }
 
 // signOfExit also returns when a container that runs again will count as recovered.
-func (o *Observation) signOfExit(c *corev1.ContainerStatus) (sign Diagnosis, recovered time.Time) {
+func (o *Observation) signOfExit(pod *corev1.Pod, c *corev1.ContainerStatus) (sign Diagnosis, recovered time.Time) {
 	last := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated)
 	if last == nil || slices.Contains(lostWithNode, last.Reason) {
 		return Diagnosis{}, time.Time{}
@@ -168,7 +168,8 @@ func (o *Observation) signOfExit(c *corev1.ContainerStatus) (sign Diagnosis, rec
 	if running := c.State.Running; running != nil {
 		recovered = running.StartedAt.Add(2*min(ran, healthyRun) + recoverySlack)
 		exits--
-		if !o.Now.Before(recovered) {
+		wasReady := changedAt(pod, corev1.ContainersReady).After(running.StartedAt.Time)
+		if wasReady || !o.Now.Before(recovered) {
 			return Diagnosis{}, time.Time{}
 		}
 	}
