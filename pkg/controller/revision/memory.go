@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"knative.dev/pkg/reconciler"
 
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
 	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
@@ -43,6 +44,15 @@ func (all *memories) of(rev *v1.Revision) *memory {
 }
 
 func (all *memories) forget(key loop.Key) { all.byKey.Delete(key) }
+
+// forgetBucket is for the revisions that another process takes over. They may come back in any state.
+func (all *memories) forgetBucket(bucket reconciler.Bucket) {
+	for key := range all.byKey.Range {
+		if bucket.Has(key.(loop.Key)) {
+			all.byKey.Delete(key)
+		}
+	}
+}
 
 // A wait is looked at again after a quarter of its length, within these bounds.
 const leastPoll, mostPoll = 2 * time.Second, 30 * time.Second

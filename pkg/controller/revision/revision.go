@@ -85,8 +85,10 @@ func add(d *daemon.Daemon, g *loop.Group, lookup digest.Lookup) {
 		podsOf:             loop.IndexByLabel[*corev1.Pod](pods, serving.RevisionUIDLabel),
 		quotasIn:           loop.NewIndex(quotas, "namespaces", func(q *corev1.ResourceQuota) []loop.Key { return []loop.Key{namespaceKey(q.Namespace)} }),
 	}
+	options := status.SkipGenerated
+	options.DemoteFunc = r.memories.forgetBucket
 	l := g.Add("revision",
-		generated.NewReconciler(context.Background(), d.Logger, d.Ebb, kinds.Revisions().Lister(), d.Recorder, r, status.SkipGenerated),
+		generated.NewReconciler(context.Background(), d.Logger, d.Ebb, kinds.Revisions().Lister(), d.Recorder, r, options),
 		kinds.Revisions().Informer())
 	r.wake, r.digests, r.pulls = l.EnqueueAfter, digest.NewResolver(lookup, l.EnqueueAfter), prepull.New(d, l.EnqueueAfter)
 	r.upgrades = newUpgradeLimiter(l, d.Settings, deployments.Informer(), pods)

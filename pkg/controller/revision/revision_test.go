@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/apis"
+	"knative.dev/pkg/reconciler"
 
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling"
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
@@ -301,6 +302,22 @@ func TestRevision(t *testing.T) {
 			rt.Run(t, func(c *rt.Cluster) { create(c, "dev.local/app:1"); c.Writes(); test(c) }, func(d *daemon.Daemon, g *loop.Group) { add(d, g, noRegistry) })
 		})
 	}
+}
+
+func TestABucketThatComesBackBringsNoOldDeadline(t *testing.T) {
+	var group *loop.Group
+	rt.Run(t, func(c *rt.Cluster) {
+		create(c, "dev.local/app:1")
+		setPod(c, scheduled())
+		group.Demote(reconciler.UniversalBucket())
+		scale(c, 0, 0)
+		c.Wait(2 * deadline)
+		scale(c, 1, 0)
+		setPod(c, scheduled())
+		rt.Equal(c, "the error", group.Promote(reconciler.UniversalBucket(), nil), nil)
+		c.Wait(time.Minute)
+		expect(c, v1alpha1.Reachable, "Unknown Deploying")
+	}, New, func(_ *daemon.Daemon, g *loop.Group) { group = g })
 }
 
 func TestATagIsResolvedOnceAndBeforeAnyPod(t *testing.T) {
