@@ -54,22 +54,3 @@ func checkQuotas(ctx context.Context, kube kubernetes.Interface, d *appsv1.Deplo
 	}
 	return &diagnosis.Finding{Cause: v1.CauseQuotaTooSmall, Detail: shortfall.String()}, nil
 }
-
-// ClaimTemplates returns the UID of each ResourceClaimTemplate that spec names, and
-// "" for one that does not exist. A template's spec is immutable, so a new UID is
-// the only sign of a change.
-func ClaimTemplates(ctx context.Context, kube kubernetes.Interface, namespace string, spec *corev1.PodSpec) ([]string, error) {
-	var uids []string
-	objects := newReader(kube, namespace)
-	for _, reference := range prerequisite.References(spec) {
-		if reference.Kind != prerequisite.ClaimTemplate {
-			continue
-		}
-		template, err := objects.read(ctx, reference.Object)
-		if err != nil {
-			return nil, err
-		}
-		uids = append(uids, string(template.UID))
-	}
-	return uids, nil
-}

@@ -7,7 +7,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -67,15 +66,5 @@ func TestCallsOfACheck(t *testing.T) {
 	}
 	if diff := cmp.Diff([]string{"list replicasets", "create pods", "get secrets"}, calls); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
-
-func TestClaimTemplates(t *testing.T) {
-	kube := fake.NewSimpleClientset(&resourcev1.ResourceClaimTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "gpu", UID: "1"}})
-	got, err := ClaimTemplates(t.Context(), kube, "ns", &corev1.PodSpec{ResourceClaims: []corev1.PodResourceClaim{
-		{ResourceClaimName: new("gpu")}, {ResourceClaimTemplateName: new("gone")}, {ResourceClaimTemplateName: new("gpu")},
-	}})
-	if diff := cmp.Diff([]string{"", "1"}, got); diff != "" || err != nil {
-		t.Errorf("%v (-want +got):\n%s", err, diff)
 	}
 }

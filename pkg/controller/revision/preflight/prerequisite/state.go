@@ -9,7 +9,6 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
@@ -18,7 +17,6 @@ import (
 
 // State is what matters of an object to a pod that names it. It has no value of a Secret.
 type State struct {
-	UID types.UID
 	// Needs are the objects without which this one is of no use.
 	Needs []Object
 
@@ -62,7 +60,7 @@ func (s State) Unmet(r Reference) *diagnosis.Finding {
 // StateOf returns the State of an object of any Kind. For a volume claim, it tells
 // only of what is wrong whatever its class; see BindingOf.
 func StateOf(object metav1.Object) State {
-	s, deleted := State{UID: object.GetUID()}, object.GetDeletionTimestamp() != nil
+	s, deleted := State{}, object.GetDeletionTimestamp() != nil
 	switch o := object.(type) {
 	case *corev1.Secret:
 		s.keys = slices.Collect(maps.Keys(o.Data))
