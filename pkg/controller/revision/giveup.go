@@ -6,6 +6,7 @@ import (
 	"github.com/ebb-serving/ebb/pkg/apis/autoscaling/v1alpha1"
 	"github.com/ebb-serving/ebb/pkg/apis/serving"
 	v1 "github.com/ebb-serving/ebb/pkg/apis/serving/v1"
+	"github.com/ebb-serving/ebb/pkg/controller/revision/diagnosis"
 )
 
 // givenUp reports that a revision was not ready by its progress deadline, and has no
@@ -22,8 +23,8 @@ func givenUp(rev *v1.Revision, seen childState) bool {
 	return seen.autoscaler.Spec.Reachability == v1alpha1.Unreachable && !toldOfNoRoom(rev.Status.GetCondition(available))
 }
 
-// revive starts a revision that was given up anew, if its user has asked for that or
-// what it lacked has come. lacked says that it came with an unmet prerequisite.
+// revive drops a revision's failure when it gets another attempt: from its rollout, or, if it was given up,
+// because its user has asked or what it lacked has come. lacked says that it came with an unmet prerequisite.
 func (r *revisionReconciler) revive(rev *v1.Revision, seen childState, lacked bool) {
 	request := ""
 	if c, err := r.configurations.Configurations(rev.Namespace).Get(rev.Labels[serving.ConfigurationLabel]); err == nil && c.IsNewest(rev) {
@@ -35,7 +36,8 @@ func (r *revisionReconciler) revive(rev *v1.Revision, seen childState, lacked bo
 		rev.Status.Annotations = kmap.Union(rev.Status.Annotations, map[string]string{serving.RetryRolloutAnnotation: request})
 	}
 	met := lacked && !rev.Status.GetCondition(v1.RevisionConditionPrerequisitesMet).IsFalse() && !r.superseded(rev)
-	if (asked || met) && givenUp(rev, seen) && !seen.role.bounded {
+	retried := seen.role.advancing && rev.Conditions().GetTopLevelCondition().IsFalse() && diagnosis.CountPods(seen.Pods, seen.Now).Placed == 0
+	if retried || (asked || met) && givenUp(rev, seen) && !seen.role.bounded {
 		rev.Status.Diagnosis = nil
 		rev.Conditions().MarkUnknown(healthy, v1.ReasonDeploying, "")
 		rev.Conditions().MarkUnknown(available, v1.ReasonDeploying, "")

@@ -184,6 +184,16 @@ func TestRollout(t *testing.T) {
 			expect(c, "1 0", "1:100*")
 			rt.Expect[*v1.Service](c, "app", apis.ConditionReady, "Unknown WaitingForPrerequisite", "Rolling back", "reset by peer")
 		},
+		"another attempt says what it waits for, and not how the last one ended": func(c *rt.Cluster) {
+			rollBack(c)
+			rt.Expect[*v1.Service](c, "app", v1.ConditionStalled, "True")
+			rt.Edit(c, "app", func(s *v1.Service) { s.Annotations = map[string]string{serving.RetryRolloutAnnotation: "now"} })
+			obey(c)
+			setPod(c, second, corev1.PodCondition{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: "Unschedulable", Message: "Insufficient gpu"})
+			c.Wait(time.Minute)
+			rt.Expect[*v1.Service](c, "app", apis.ConditionReady, "Unknown WaitingForCapacity", "Insufficient gpu")
+			rt.Expect[*v1.Service](c, "app", v1.ConditionStalled, "absent")
+		},
 		"a pinned share stays as it is, and does not float": func(c *rt.Cluster) {
 			rt.Edit(c, "app", func(s *v1.Service) {
 				s.Spec.Traffic = []v1.TrafficTarget{{RevisionName: first, Percent: new(int64(30))}, {Percent: new(int64(70))}}

@@ -36,7 +36,8 @@ func (s *Stage) verdict() withdrawal {
 func (s *Snapshot) judge(stage *Stage) withdrawal {
 	s.chooseGood(stage)
 	target := s.revision(stage.Target)
-	if target.Ready > 0 && stage.ServedAt.IsZero() && stage.RollbackReason == "" {
+	mayRollBack := stage.RollbackReason == "" && (stage.Good != stage.Target || stage.Fallback != "")
+	if mayRollBack && target.Ready > 0 && stage.ServedAt.IsZero() {
 		stage.ServedAt = s.Now
 	}
 	switch d := target.confirmed; {
