@@ -114,10 +114,12 @@ func (p *pool) becauseLocked(m *member) string {
 		return p.displacementLocked(m.displaced, reader{namespace: m.key.Namespace})
 	case m.grant.Pods < wanted:
 		return fmt.Sprintf("CapacityPool %q grants %d of the %d pods that the revision wants", p.name, m.grant.Pods, wanted)
-	case m.grant.Pods > wanted:
-		return fmt.Sprintf("CapacityPool %q keeps an idle pod for %s", p.name, p.def.Spec.KeepWarm)
-	case m.grant.Pods < m.request.Replicas && m.request.Demand.Max > m.grant.Pods:
+	case m.grant.Pods >= m.request.Replicas:
+		return ""
+	case m.grant.Pods < m.request.Demand.Max:
 		return fmt.Sprintf("the revision has not needed more for %s, the keepWarm of CapacityPool %q", p.def.Spec.KeepWarm, p.name)
+	case m.grant.Pods > wanted:
+		return fmt.Sprintf("max-scale or its rollout allows %d, warm pods included", m.grant.Pods)
 	default:
 		return ""
 	}

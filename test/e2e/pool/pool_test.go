@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -74,6 +75,7 @@ func (f *fleet) setPool(timings string) {
 }
 
 func TestSixModelsOnTwoGPUs(t *testing.T) {
+	live.Get(t).Gateway.Patience = 6 * time.Minute // A request may wait for all of its timeoutSeconds.
 	for name, equip := range map[string]func(*testing.T) *fleet{"resource": withResource, "claims": withClaims} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -174,8 +176,13 @@ func (f *fleet) load(clients int, models ...string) (stop func()) {
 		runs = append(runs, f.cluster.Gateway.Start(f.Context(), traffic.Load{Host: f.ns.Host(model), Clients: clients, Sleep: 200 * time.Millisecond}))
 	}
 	return func() {
+		var stopping sync.WaitGroup // One that went on would keep the last requests of the others waiting.
+		for _, run := range runs {
+			stopping.Go(func() { run.Stop() })
+		}
+		stopping.Wait()
 		for i, run := range runs {
-			report := run.Stop()
+			report := run.Report()
 			f.Logf("%s: %v", models[i], report)
 			if err := report.Err(); err != nil {
 				f.Errorf("%s: %v", models[i], err)
