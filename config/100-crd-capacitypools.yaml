@@ -88,7 +88,7 @@ spec:
                 type: string
               keepWarm:
                 description: |-
-                  KeepWarm is how long a member's last pod stays after its last request, unless
+                  KeepWarm is how long a pod stays after its revision has stopped needing it, unless
                   its room is needed. The default is 1h.
                 type: string
               maxWait:
