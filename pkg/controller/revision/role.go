@@ -65,7 +65,7 @@ func (r *revisionReconciler) roleOf(rev *v1.Revision) rolloutRole {
 	role.granted = role.bounded && *spec.Entry(rev.Name).TargetReplicas > 0
 	if spec.Progress.Target == rev.Name {
 		role.verdict, role.cause = spec.Progress.Verdict, spec.Progress.Retry.Cause
-		role.advancing = role.bounded && role.verdict == "" && s.Annotations[serving.AbortRolloutAnnotation] != rev.Name
+		role.advancing = role.bounded && role.verdict == "" && r.isNewest(rev) && s.Annotations[serving.AbortRolloutAnnotation] != rev.Name
 	}
 	if spec.Progress.LastGood == rev.Name && spec.Progress.Fallback != "" && !spec.Progress.ProbationSince.IsZero() {
 		role.probationUntil = spec.Progress.ProbationSince.Add(v1.Probation)

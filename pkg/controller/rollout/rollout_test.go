@@ -194,6 +194,14 @@ func TestRollout(t *testing.T) {
 			rt.Expect[*v1.Service](c, "app", apis.ConditionReady, "Unknown WaitingForCapacity", "Insufficient gpu")
 			rt.Expect[*v1.Service](c, "app", v1.ConditionStalled, "absent")
 		},
+		"a revision that an unstaged update has superseded is no longer checked for a swap": func(c *rt.Cluster) {
+			update(c, strategy, "resourceUtil", serving.PullBeforeSwapAnnotation, "false")
+			rt.Edit(c, second, func(pa *v1alpha1.PodAutoscaler) { pa.Conditions().MarkTrue(v1alpha1.ConditionScaleTargetInitialized) })
+			rt.Expect[*v1.Revision](c, second, v1.RevisionConditionPrerequisitesMet, "True")
+			update(c, autoscaling.ClassAnnotation, string(autoscaling.HPA))
+			expect(c, "- 0", "1:100*")
+			rt.Expect[*v1.Revision](c, second, v1.RevisionConditionPrerequisitesMet, "absent")
+		},
 		"a pinned share stays as it is, and does not float": func(c *rt.Cluster) {
 			rt.Edit(c, "app", func(s *v1.Service) {
 				s.Spec.Traffic = []v1.TrafficTarget{{RevisionName: first, Percent: new(int64(30))}, {Percent: new(int64(70))}}
