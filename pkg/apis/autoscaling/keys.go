@@ -51,7 +51,7 @@ const (
 	StartTimeAnnotation   = "ebb.dev/start-time"
 )
 
-// PoolAnnotation, in a PodAutoscaler's status, names the CapacityPool that the revision is a member of.
+// PoolAnnotation is in a PodAutoscaler's status, and names the CapacityPool that the revision is a member of.
 const PoolAnnotation = "ebb.dev/pool"
 
 // IsScalingKey reports whether an annotation steers scaling. Those never reach

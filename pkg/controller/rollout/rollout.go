@@ -140,7 +140,7 @@ func (r *rolloutReconciler) reconcile(ctx context.Context, s *v1.Service) error 
 		}
 	}
 	inForce := snapshot.Routed && snapshot.Applied && ro.Generation == svc.orchestrator.Generation
-	return r.writeStatus(ctx, s, ro, progress, inForce)
+	return r.writeStatus(ctx, svc, ro, progress, inForce)
 }
 
 // record stores a stage. It returns nil if the stage that it was planned from has
@@ -162,7 +162,7 @@ func (r *rolloutReconciler) record(ctx context.Context, svc *serviceSnapshot, sp
 	return ro, nil
 }
 
-func (r *rolloutReconciler) writeStatus(ctx context.Context, s *v1.Service, ro *v1.RolloutOrchestrator, progress planner.StageStatus, inForce bool) error {
+func (r *rolloutReconciler) writeStatus(ctx context.Context, svc *serviceSnapshot, ro *v1.RolloutOrchestrator, progress planner.StageStatus, inForce bool) error {
 	next := ro.DeepCopy()
 	reportStatus(next, progress, inForce)
 	if equality.Semantic.DeepEqual(ro.Status, next.Status) {
@@ -174,7 +174,10 @@ func (r *rolloutReconciler) writeStatus(ctx context.Context, s *v1.Service, ro *
 	}
 	r.orchestrators.Updated(stored)
 	if event, due := phaseEvents[progress.Phase]; due && !maps.Equal(ro.Status.Annotations, next.Status.Annotations) {
-		r.Recorder.Event(s, event.kind, event.reason, progress.Message)
+		if d := svc.newest.Status.Diagnosis; d != nil && d.Cause == v1.CauseImagePulling {
+			event.kind = corev1.EventTypeNormal // Every swap to a large image waits for it.
+		}
+		r.Recorder.Event(svc.service, event.kind, event.reason, progress.Message)
 	}
 	return nil
 }

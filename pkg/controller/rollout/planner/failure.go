@@ -53,7 +53,8 @@ func (s *Snapshot) judge(stage *Stage) withdrawal {
 			"%d of %d had a 5xx status, which is above the limit of %g%%", target.Errors, target.Answers, *s.Policy.MaxErrorPercent)}.Message())
 	case d.Cause == "":
 	case stage.Share(target.Name).Pods == 0 && target.Ready == 0 && (stage.Share(target.Name).Bounded || stage.Share(target.Name).Percent == 0):
-		if !target.lacksRoom() || !target.Prepared {
+		// Any other lack of room is left over from a pending pod that was withdrawn for a swap.
+		if d.Class != v1.ClassNoRoom || d.Cause == v1.CauseQuotaTooSmall || !target.Prepared {
 			return withdrawal{d.Message, d.Class, true}
 		}
 	case d.Class == v1.ClassPrerequisite && s.costsPods(stage), s.stranded(stage) && !s.Now.Before(s.strandedUntil(stage)):

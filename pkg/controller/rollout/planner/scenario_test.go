@@ -258,3 +258,18 @@ func TestACanaryIsNotSaidToHaveAllOfTheTraffic(t *testing.T) {
 		}
 	}
 }
+
+func TestASwapGoesOnWhileAPoolFreesItsRoom(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	stage, report := Plan(Snapshot{
+		Now: now, Policy: policyOf(policy.ResourceUtil, 10), Routed: true, Applied: true, Measured: true, Newest: "new", LatestReady: "old",
+		Stage: Stage{Target: "new", Good: "old", Since: now, Shares: []Share{{Name: "old", Bounded: true}, {Name: "new", Percent: 100, Bounded: true}}},
+		Revisions: []Revision{
+			{Name: "old", Min: 1, Pods: 1, Placed: 1},
+			{Name: "new", Min: 1, Prepared: true, Met: true, Diagnosis: v1.Diagnosis{Cause: v1.CausePoolDraining, Class: v1.ClassNoRoom, Message: "It drains."}},
+		},
+	})
+	if stage.Share("new").Percent != 100 {
+		t.Errorf("the swap was taken back: %s", report.Message)
+	}
+}
