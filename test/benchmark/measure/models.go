@@ -119,7 +119,9 @@ func (b *bench) models(ctx context.Context) error {
 	start, stop := report.Quantile(starts, 0.5), report.Quantile(stops, 0.5)
 	b.add(report.Figure{Name: "Models: pods started", Unit: report.Count}, float64(len(pods)))
 	b.addTime(millis("Models: a pod's start, p50", 0), start)
+	b.addTime(millis("Models: a pod's start, p90", 0), report.Quantile(starts, 0.9))
 	b.addTime(millis("Models: a pod's stop, p50", 0), stop)
+	b.addTime(millis("Models: a pod's stop, p90", 0), report.Quantile(stops, 0.9))
 	if b.node != nil {
 		load, err := b.node.LoadAverage()
 		if err != nil {
