@@ -12,7 +12,7 @@ import (
 func DemandOf(p scaling.Policy, in scaling.Input, d scaling.Decision, step scaling.Step) Demand {
 	demand := Demand{
 		Wanted: step.Desired, Needed: d.Needed(p), Min: p.Min, Max: p.Capped(math.MaxInt32),
-		InFlight: in.InFlight, Waiting: in.Waiting, Requests: in.Load.Work.Requests, Partial: in.Partial,
+		InFlight: in.InFlight - in.HandedOn, Waiting: in.Waiting - in.HandedOn, Requests: in.Load.Work.Requests, Partial: in.Partial,
 	}
 	if !p.ScaleToZero {
 		demand.Min = max(demand.Min, 1)
@@ -40,7 +40,7 @@ func DemandOf(p scaling.Policy, in scaling.Input, d scaling.Decision, step scali
 	}
 	// Headroom and a burst that has passed are not worth another Service's cold start.
 	if p.Metric == policy.Concurrency {
-		demand.Needed = min(demand.Needed, int32(min(math.Ceil(float64(in.InFlight)/p.Capacity), math.MaxInt32)))
+		demand.Needed = min(demand.Needed, int32(min(math.Ceil(float64(demand.InFlight)/p.Capacity), math.MaxInt32)))
 	}
 	return demand.bounded()
 }

@@ -25,6 +25,9 @@ func TestDemandOf(t *testing.T) {
 		"headroom is wanted and not needed": {
 			scaling.Input{Load: load(2), InFlight: 2, Replicas: 2, Ready: 2, Initialized: true}, Demand{Wanted: 3, Needed: 2, Max: all, InFlight: 2},
 		},
+		"a request that has just reached its pod needs no second one": {
+			scaling.Input{Load: load(1), InFlight: 2, Waiting: 1, HandedOn: 1, Replicas: 1, Ready: 1, Initialized: true}, Demand{Wanted: 2, Needed: 1, Max: all, InFlight: 1},
+		},
 		"warm pods do not keep each other wanted": {scaling.Input{Replicas: 8, Ready: 8, Initialized: true}, Demand{Max: all}},
 		"a first start is required":               {scaling.Input{}, Demand{Wanted: 1, Required: 1, Max: all}},
 		"an unrouted revision keeps no warm pod":  {scaling.Input{Replicas: 1, Ready: 1, Initialized: true, Unrouted: true}, Demand{}},

@@ -78,3 +78,24 @@ func TestAPodBetweenTwoRequestsOfOneClientIsNotIdle(t *testing.T) {
 		}
 	})
 }
+
+func TestARequestThatReachesItsPodIsKnownToCountTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNetwork(t)
+		o := n.newOwner()
+		o.decide(nil)
+		enter(n.activator, app, 2)
+		time.Sleep(2500 * time.Millisecond)
+		n.activator.Meter(names.Revision(app)).Leave()
+		n.addPod("new", 1)
+		o.decide(nil)
+		synctest.Wait()
+		if in := o.decide(nil).Input; in.InFlight != 3 || in.HandedOn != 1 {
+			t.Errorf("before the activator's next report, the input is %+v", in)
+		}
+		time.Sleep(time.Second)
+		if in := o.decide(nil).Input; in.InFlight != 2 || in.Waiting != 1 || in.HandedOn != 0 {
+			t.Errorf("after it, the input is %+v", in)
+		}
+	})
+}

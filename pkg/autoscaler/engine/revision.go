@@ -86,8 +86,10 @@ type revision struct {
 	since     time.Time // the whole second in which the Engine first heard of it
 	// burst is the load at the last urgent report. Adding later reports would count
 	// twice the requests that have moved since.
-	burst  scaling.Sample
-	synced bool // all sources have been heard once
+	burst scaling.Sample
+	// ranBeside is the requests that its pods had at an activator's last report.
+	ranBeside int
+	synced    bool // all sources have been heard once
 }
 
 // Decide takes in a revision's present state and returns its decision, which it
@@ -249,6 +251,9 @@ func (e *Engine) takeLocked(r *revision, s *source, report load.Report) {
 		}
 		s.levels[r.key] = level{inFlight: report.InFlight, surge: report.Surge, rate: report.Rate, urgent: report.Urgent}
 	}
+	if s.queues {
+		r.ranBeside = r.running()
+	}
 	if report.Urgent {
 		r.burst = scaling.Sample{}
 		for from := range r.sources {
@@ -336,11 +341,20 @@ func (r *revision) input(now time.Time) scaling.Input {
 			span.Since = min(span.Since, int64(s.started))
 		}
 	}
+	// A pod takes no new request while one waits, so what it has gained came from the queue.
+	in.HandedOn = min(in.Waiting, max(0, r.running()-r.ranBeside))
 	first := second - int64(subject.Policy.StableWindow/time.Second) - maxLag
 	r.window.Forget(first)
 	r.failures.forget(load.Second(first))
 	in.Load = r.window.Load(subject.Policy, span)
 	return in
+}
+
+func (r *revision) running() (requests int) {
+	for _, s := range r.pods {
+		requests += s.levels[r.key].inFlight
+	}
+	return requests
 }
 
 // busyness puts a pod that is between requests, or cannot be heard, above an

@@ -27,6 +27,9 @@ type Input struct {
 	// InFlight is the requests present now, and Waiting those of them that are
 	// still in an activator.
 	InFlight, Waiting int
+	// HandedOn of those that are Waiting have reached a pod since their activator last
+	// reported, and so count twice in InFlight.
+	HandedOn int
 	// Partial says that a source has not been heard, so the load may be higher.
 	Partial bool
 
