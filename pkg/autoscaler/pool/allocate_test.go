@@ -176,8 +176,8 @@ func TestUnheardLoadProtectsOnlyForAWhile(t *testing.T) {
 
 func TestAPoolThatCannotAllocateDoesNotReadEveryMemberForEach(t *testing.T) {
 	// The default handlers pause by a time from outside the bubble.
-	defer func(before []utilruntime.ErrorHandler) { utilruntime.ErrorHandlers = before }(utilruntime.ErrorHandlers)
-	utilruntime.ErrorHandlers = nil
+	defer func(before []utilruntime.ErrorHandler) { utilruntime.ErrorHandlers = before }(utilruntime.ErrorHandlers) //nolint:reassign // It is how the library is configured.
+	utilruntime.ErrorHandlers = nil                                                                                 //nolint:reassign // As above.
 	synctest.Test(t, func(t *testing.T) {
 		c := newContest(t, errors.New("forbidden"))
 		before := c.reads
