@@ -148,15 +148,20 @@ func TestARefusedChildIsNamedAndMadeWhenThereIsRoom(t *testing.T) {
 	}
 	awaitQuiet(t, cluster, 3*time.Second)
 
-	// Room for something else is no reason to try again.
-	mark := cluster.MarkAudit()
-	for _, r := range rows {
-		r.object.ns.Apply("{apiVersion: v1, kind: ResourceQuota, metadata: {name: other}, spec: {hard: {secrets: 5}}}")
-	}
-	time.Sleep(3 * time.Second)
-	if refused := ownWrites(t, mark).Where(func(w audit.Write) bool { return w.Code == http.StatusForbidden }); len(refused) > 0 {
-		t.Errorf("without room, it tried %v", refused)
-	}
+	// Room for something else is no reason to try again. An owner's own timers are, so one may fall in a round.
+	secrets := 0
+	kube.Within(t, 30*time.Second, "a change of another quota that no owner heeds", func(context.Context) error {
+		mark := cluster.MarkAudit()
+		secrets++
+		for _, r := range rows {
+			r.object.ns.Apply(fmt.Sprintf("{apiVersion: v1, kind: ResourceQuota, metadata: {name: other}, spec: {hard: {secrets: %d}}}", secrets))
+		}
+		time.Sleep(3 * time.Second)
+		if refused := ownWrites(t, mark).Where(func(w audit.Write) bool { return w.Code == http.StatusForbidden }); len(refused) > 0 {
+			return fmt.Errorf("without room, it tried %v", refused)
+		}
+		return nil
+	})
 
 	for _, r := range rows {
 		limitObjects(t, cluster, r.object.ns, r.resource, 10)
