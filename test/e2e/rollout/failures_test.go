@@ -34,6 +34,8 @@ type badUpdate struct {
 	edit func(*trial) kube.Edit
 	// lossy loses the requests that are inside it when it exits.
 	lossy bool
+	// extra is the pods that Kubernetes makes, beyond the budget, to replace one that is still ending.
+	extra int
 }
 
 var badUpdates = []badUpdate{
@@ -51,7 +53,7 @@ var badUpdates = []badUpdate{
 		name: "startup probe", cause: servingv1.CauseCrashed, words: "failed its startup probe",
 		pod: "containers: [{startupProbe: {tcpSocket: {port: 9}, periodSeconds: 1, failureThreshold: 1}}]",
 	},
-	{name: "eviction", cause: servingv1.CauseEvicted, words: "Eviction API", edit: evictedWhileLoading},
+	{name: "eviction", cause: servingv1.CauseEvicted, words: "Eviction API", edit: evictedWhileLoading, extra: 1},
 	{
 		name: "no such directory", cause: servingv1.CauseVolumeUnavailable, words: "/absent is not a directory",
 		pod: "volumes: [{name: weights, hostPath: {path: /absent, type: Directory}}], containers: [{volumeMounts: [{name: weights, mountPath: /weights, readOnly: true}]}]",
@@ -93,7 +95,7 @@ func (bad badUpdate) play(t *testing.T) {
 		t.Log(tr.load.Stop())
 		return
 	}
-	tr.end(1, 0)
+	tr.end(1+bad.extra, 0)
 }
 
 func (tr *trial) overlay(pod string) kube.Edit {
