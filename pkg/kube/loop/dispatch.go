@@ -59,9 +59,8 @@ func (l *Loop) dispatch() {
 type shares struct {
 	mu   sync.Mutex
 	slow map[string]int // by namespace
-	// paces has the objects that have been reconciled since windowBegan.
-	paces       map[Key]pace
-	windowBegan time.Time
+	// paces has the objects that have been reconciled in the present window, and is nil between windows.
+	paces map[Key]pace
 }
 
 type pace struct {
@@ -73,8 +72,9 @@ type pace struct {
 func (s *shares) admit(key Key, now time.Time) time.Duration {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if now.Sub(s.windowBegan) >= paceWindow {
-		s.paces, s.windowBegan = map[Key]pace{}, now
+	if s.paces == nil {
+		s.paces = map[Key]pace{}
+		time.AfterFunc(paceWindow, s.endWindow)
 	}
 	p := s.paces[key]
 	switch rest := p.last.Add(hotPause).Sub(now); {
@@ -85,6 +85,13 @@ func (s *shares) admit(key Key, now time.Time) time.Duration {
 	}
 	s.paces[key] = pace{p.count + 1, now}
 	return 0
+}
+
+// endWindow does not wait for the next reconcile, since the last window of a burst may name every object.
+func (s *shares) endWindow() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.paces = nil
 }
 
 func (s *shares) addSlow(namespace string, n int) {

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/flowcontrol"
 	"knative.dev/pkg/reconciler"
@@ -33,6 +34,7 @@ const (
 type Group struct {
 	logger   *zap.SugaredLogger
 	loops    []*Loop
+	watches  watches
 	resync   *resyncQueue
 	progress flowcontrol.PassiveRateLimiter
 	// lastUrgent is when a reconcile from outside the resync queue last began.
@@ -47,7 +49,10 @@ var _ reconciler.LeaderAware = (*Group)(nil)
 
 // NewGroup returns an empty Group that owns nothing.
 func NewGroup(logger *zap.SugaredLogger) *Group {
-	return &Group{logger: logger, resync: newResyncQueue(), progress: ratelimit.NewProgressBudget(), terminating: cache.NewStore(cache.MetaNamespaceKeyFunc)}
+	return &Group{
+		logger: logger, watches: watches{of: map[cache.SharedInformer][]func(metav1.Object){}}, resync: newResyncQueue(),
+		progress: ratelimit.NewProgressBudget(), terminating: cache.NewStore(cache.MetaNamespaceKeyFunc),
+	}
 }
 
 // Promote starts reconciling a bucket's objects. The informers must have synced.

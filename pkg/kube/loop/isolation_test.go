@@ -121,11 +121,27 @@ func TestAPanicOverAnEventCostsOnlyThatEvent(t *testing.T) {
 		r := startTenants(t, func(context.Context) error { return nil }, func(l *Loop, f informers.SharedInformerFactory) {
 			index = NewIndex(f.Core().V1().ConfigMaps().Informer(), "test", concerns)
 			Watch(l, f.Core().V1().ConfigMaps().Informer(), concerns)
+			Watch(l, f.Core().V1().ConfigMaps().Informer(), func(o *corev1.ConfigMap) []Key { return In("after-"+o.Namespace, "other") })
 		})
 		r.create(t, "bad", 1)
+		if n := r.callsIn("after-bad"); n != 1 {
+			t.Errorf("the next watch of the same informer brought %d reconciles, want 1", n)
+		}
 		r.create(t, "good", 1)
 		if calls, indexed := r.callsIn("good"), len(index(Key{Namespace: "good", Name: "other"})); calls != 2 || indexed != 1 {
 			t.Errorf("the next event brought %d reconciles and %d entries of the index, want 2 and 1", calls, indexed)
+		}
+	})
+}
+
+func TestPacesAreForgottenWithoutAFurtherReconcile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var s shares
+		s.admit(Key{Name: "last"}, time.Now())
+		time.Sleep(paceWindow)
+		synctest.Wait()
+		if len(s.paces) != 0 {
+			t.Errorf("after the window, it keeps %v", s.paces)
 		}
 	})
 }

@@ -30,7 +30,6 @@ import (
 	"knative.dev/pkg/logging/logkey"
 	"knative.dev/pkg/reconciler"
 
-	"github.com/ebb-serving/ebb/pkg/kube/inform"
 	"github.com/ebb-serving/ebb/pkg/kube/mutation"
 	"github.com/ebb-serving/ebb/pkg/kube/ratelimit"
 )
@@ -78,25 +77,6 @@ func (g *Group) Add(name string, r controller.Reconciler, informer cache.SharedI
 	g.loops = append(g.loops, l)
 	Watch(l, informer, Self)
 	return l
-}
-
-// Watch enqueues the keys that a change to one of the informer's objects
-// concerns, both as it was and as it is. The informer's initial list and its
-// relists enqueue nothing unchanged: promotion has covered that.
-func Watch[T metav1.Object](l *Loop, informer cache.SharedInformer, concerns func(T) []Key) {
-	inform.OnChange(informer, func(o T) {
-		for _, key := range concerns(o) {
-			l.Enqueue(key)
-		}
-	})
-}
-
-// Self concerns the object with the same name.
-func Self(o metav1.Object) []Key { return []Key{KeyOf(o)} }
-
-// Label concerns the object that a label names.
-func Label(label string) func(metav1.Object) []Key {
-	return func(o metav1.Object) []Key { return In(o.GetNamespace(), o.GetLabels()[label]) }
 }
 
 // Enqueue has the object reconciled ahead of the resync queue.
