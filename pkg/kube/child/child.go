@@ -16,6 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/controller"
 	"knative.dev/pkg/kmeta"
+
+	"github.com/ebb-serving/ebb/pkg/kube/loop"
 )
 
 // Object is a pointer to an API type.
@@ -65,19 +67,21 @@ func Ensure[T Object[T]](ctx context.Context, lister Lister[T], client Client[T]
 	kind, name := reflect.TypeFor[T]().Elem().Name(), want.GetName()
 
 	have, err := lister.Get(name)
-	if apierrors.IsNotFound(err) {
+	if apierrors.IsNotFound(err) && !loop.IsFirstTry(ctx, want) {
 		// The cache may lag behind our own create, or filter out another's
 		// object. Asking costs less than a refused write.
 		have, err = client.Get(ctx, name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			have, err = client.Create(ctx, want, metav1.CreateOptions{})
-			if apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-				return none, controller.NewSkipKey(name) // The owner is about to go too.
-			} else if err != nil {
-				return none, fmt.Errorf("creating %s %q: %w", kind, name, err)
-			}
+	}
+	if apierrors.IsNotFound(err) {
+		switch have, err = client.Create(ctx, want, metav1.CreateOptions{}); {
+		case err == nil:
 			return have, nil
+		case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+			return none, controller.NewSkipKey(name) // The owner is about to go too.
+		case !apierrors.IsAlreadyExists(err):
+			return none, fmt.Errorf("creating %s %q: %w", kind, name, err)
 		}
+		have, err = client.Get(ctx, name, metav1.GetOptions{})
 	}
 	if err != nil {
 		return none, fmt.Errorf("reading %s %q: %w", kind, name, err)

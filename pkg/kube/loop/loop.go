@@ -23,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/lru"
 	"knative.dev/pkg/apis"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 	"knative.dev/pkg/controller"
@@ -56,6 +57,7 @@ type Loop struct {
 	reconciler Reconciler
 	objects    cache.Store
 	statuses   *mutation.Cache[metav1.Object]
+	tries      *lru.Cache // see IsFirstTry
 	queue      workqueue.TypedRateLimitingInterface[Key]
 	metrics    *queueMetrics
 }
@@ -67,6 +69,7 @@ func (g *Group) Add(name string, r controller.Reconciler, informer cache.SharedI
 		name: name, group: g, logger: g.logger.Named(name).WithOptions(zap.IncreaseLevel(quieter{g.logger})),
 		reconciler: r.(Reconciler), // Else a wiring mistake, found at start.
 		objects:    informer.GetStore(), statuses: mutation.NewCache[metav1.Object](informer.GetStore()), metrics: newQueueMetrics(),
+		tries: lru.New(mostTries),
 	}
 	// Only the innermost queue has a name, and so metrics. The delaying queue would count every timer as a retry.
 	ready := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[Key]{Name: name, MetricsProvider: l.metrics, Clock: samplingClock{}})
