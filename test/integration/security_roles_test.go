@@ -31,57 +31,48 @@ func (r right) String() string { return r.account + " " + r.verb + " " + r.resou
 
 // seldomUsed names the caller of each right that this test does not bring into use.
 var seldomUsed = map[string]string{
-	"controller patch configurations.serving.knative.dev":               "routingstate, for a Route that is not the Service's",
-	"controller get domainmappings.serving.knative.dev":                 "the generated reconciler, after a conflict",
-	"controller get configurations.serving.knative.dev":                 "child, when its cache lags or a name is taken",
-	"controller get routes.serving.knative.dev":                         "child, when its cache lags or a name is taken",
-	"controller get rolloutorchestrators.serving.knative.dev":           "child, when its cache lags or a name is taken",
-	"controller get revisions.serving.knative.dev":                      "child, when its cache lags or a name is taken",
-	"controller get podautoscalers.autoscaling.internal.knative.dev":    "child, when its cache lags or a name is taken",
-	"controller get ingresses.networking.internal.knative.dev":          "child, when its cache lags or a name is taken",
-	"controller get deployments.apps":                                   "child, when its cache lags or a name is taken",
-	"controller get services":                                           "child, when its cache lags or a name is taken",
-	"controller get endpointslices.discovery.k8s.io":                    "child, when its cache lags or a name is taken",
-	"autoscaler get serverlessservices.networking.internal.knative.dev": "child, when its cache lags or a name is taken",
-	"controller update deployments.apps":                                "revision, when the pods' template changes",
-	"controller patch deployments.apps":                                 "revision, when quota is freed",
-	"controller get resourceclaims.resource.k8s.io":                     "revision, for one that names a claim",
-	"controller get resourceclaimtemplates.resource.k8s.io":             "revision, for one that names a template",
-	"controller get deviceclasses.resource.k8s.io":                      "revision, for the classes of either",
-	"controller list replicasets.apps":                                  "preflight, before a swap",
-	"controller get configmaps":                                         "preflight, for a revision that names one",
-	"controller get persistentvolumeclaims":                             "preflight, for a revision that names one",
-	"controller get storageclasses.storage.k8s.io":                      "preflight, for a volume claim that is not bound",
-	"controller get csidrivers.storage.k8s.io":                          "preflight, for a revision with a csi volume",
-	"controller list limitranges":                                       "preflight under a full quota, and prepull",
-	"controller get pods":                                               "prepull, for a new image",
-	"controller delete pods":                                            "prepull, for a new image",
-	"controller list events":                                            "revision, when a pod has no claims",
-	"controller patch pods":                                             "revision, when quota for a claim is freed",
-	"controller update services":                                        "route and serverlessservice, to mend one",
-	"controller create endpointslices.discovery.k8s.io/restricted":      "OpenShift's admission, for each EndpointSlice",
-	"controller update certificates.networking.internal.knative.dev":    "certificate, when the host of an issued one or its owner's annotations change",
-	"controller list certificates.cert-manager.io":                      "certmanager, where cert-manager is installed",
-	"controller watch certificates.cert-manager.io":                     "certmanager, where cert-manager is installed",
-	"controller create certificates.cert-manager.io":                    "certmanager, where cert-manager is installed",
-	"controller patch certificates.cert-manager.io":                     "certmanager, when the issuer or a host changes",
-	"controller list certificaterequests.cert-manager.io":               "certmanager, where cert-manager is installed",
-	"controller watch certificaterequests.cert-manager.io":              "certmanager, where cert-manager is installed",
-	"controller list challenges.acme.cert-manager.io":                   "certmanager, where cert-manager is installed",
-	"controller watch challenges.acme.cert-manager.io":                  "certmanager, where cert-manager is installed",
-	"controller create configmaps":                                      "localca, under cluster-local-domain-tls",
-	"controller update configmaps":                                      "localca, when its authority is rotated",
-	"controller patch events":                                           "the recorder, when an Event repeats",
-	"autoscaler patch events":                                           "the recorder, when an Event repeats",
-	"autoscaler get pods":                                               "device, for a started pod that is not in the cache",
-	"autoscaler get services":                                           "the prober, for another ingress",
-	"autoscaler delete leases.coordination.k8s.io":                      "shard, when there are fewer buckets or ordinals",
+	"controller patch configurations.serving.knative.dev":            "routingstate, for a Route that is not the Service's",
+	"controller get domainmappings.serving.knative.dev":              "the generated reconciler, after a conflict",
+	"controller update deployments.apps":                             "revision, when the pods' template changes",
+	"controller patch deployments.apps":                              "revision, when quota is freed",
+	"controller get resourceclaims.resource.k8s.io":                  "revision, for one that names a claim",
+	"controller get resourceclaimtemplates.resource.k8s.io":          "revision, for one that names a template",
+	"controller get deviceclasses.resource.k8s.io":                   "revision, for the classes of either",
+	"controller list replicasets.apps":                               "preflight, before a swap",
+	"controller get configmaps":                                      "preflight, for a revision that names one",
+	"controller get persistentvolumeclaims":                          "preflight, for a revision that names one",
+	"controller get storageclasses.storage.k8s.io":                   "preflight, for a volume claim that is not bound",
+	"controller get csidrivers.storage.k8s.io":                       "preflight, for a revision with a csi volume",
+	"controller list limitranges":                                    "preflight under a full quota, and prepull",
+	"controller get pods":                                            "prepull, for a new image",
+	"controller delete pods":                                         "prepull, for a new image",
+	"controller list events":                                         "revision, when a pod has no claims",
+	"controller patch pods":                                          "revision, when quota for a claim is freed",
+	"controller update services":                                     "route and serverlessservice, to mend one",
+	"controller create endpointslices.discovery.k8s.io/restricted":   "OpenShift's admission, for each EndpointSlice",
+	"controller update certificates.networking.internal.knative.dev": "certificate, when the host of an issued one or its owner's annotations change",
+	"controller list certificates.cert-manager.io":                   "certmanager, where cert-manager is installed",
+	"controller watch certificates.cert-manager.io":                  "certmanager, where cert-manager is installed",
+	"controller create certificates.cert-manager.io":                 "certmanager, where cert-manager is installed",
+	"controller patch certificates.cert-manager.io":                  "certmanager, when the issuer or a host changes",
+	"controller list certificaterequests.cert-manager.io":            "certmanager, where cert-manager is installed",
+	"controller watch certificaterequests.cert-manager.io":           "certmanager, where cert-manager is installed",
+	"controller list challenges.acme.cert-manager.io":                "certmanager, where cert-manager is installed",
+	"controller watch challenges.acme.cert-manager.io":               "certmanager, where cert-manager is installed",
+	"controller create configmaps":                                   "localca, under cluster-local-domain-tls",
+	"controller update configmaps":                                   "localca, when its authority is rotated",
+	"controller patch events":                                        "the recorder, when an Event repeats",
+	"autoscaler patch events":                                        "the recorder, when an Event repeats",
+	"autoscaler get pods":                                            "device, for a started pod that is not in the cache",
+	"autoscaler get services":                                        "the prober, for another ingress",
+	"autoscaler delete leases.coordination.k8s.io":                   "shard, when there are fewer buckets or ordinals",
 }
 
 // useEveryRight does what makes the components call the API server in all their ways.
 func (t *securityTest) useEveryRight() {
 	t.switchInternalTLS()
 	t.digests(t.cluster.NewNamespace(t))
+	t.childrenComeBack(t.cluster.NewNamespace(t))
 
 	ns := t.cluster.NewNamespace(t)
 	ns.Deploy("hello", kube.Scaling("min-scale", "2"), func(s *servingv1.Service) {
@@ -108,6 +99,23 @@ func (t *securityTest) useEveryRight() {
 	t.cluster.SetConfig(t, "config-network", map[string]string{"revision-services": "none"})
 	kube.Eventually(t, "the revisions' Services to go", ns.HasRevisionServices())
 	t.cluster.SetPool(t.T, "gpus", "deviceClass: gpu.example.com, capacity: 1")
+}
+
+// childrenComeBack deletes a settled Service's objects in turn. Their owners read before they create them again.
+func (t *securityTest) childrenComeBack(ns *kube.Namespace) {
+	ns.Deploy("mended")
+	for _, child := range []string{
+		"endpointslice/mended-00001.ipv4-0", "service/mended", "kingress/mended", "route/mended", "rolloutorchestrator/mended",
+		"sks/mended-00001", "podautoscaler/mended-00001", "deployment/mended-00001-deployment", "revision/mended-00001", "configuration/mended",
+	} {
+		_, err := t.cluster.Kubectl(t.Context(), "", "-n", ns.Name, "delete", child)
+		t.must(err)
+		kube.Eventually(t, child+" to be made again", func(ctx context.Context) error {
+			_, err := t.cluster.Kubectl(ctx, "", "-n", ns.Name, "get", child)
+			return err
+		})
+		ns.WaitReady("mended")
+	}
 }
 
 // rightsAreThoseUsed compares config/ with the audit log, which has the components' reads too.
