@@ -107,7 +107,7 @@ func (f *failure) playKubelet(report kubeletReport, ended *atomic.Bool) {
 		placed, err := pods.List(ctx, metav1.ListOptions{LabelSelector: kube.RevisionLabel + "=app-00002", FieldSelector: "spec.nodeName!=,status.phase=Pending"})
 		for i := 0; err == nil && i < len(placed.Items); i++ {
 			if pod := &placed.Items[i]; ended.Load() {
-				_, err = pods.Patch(ctx, pod.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"annotations": {%q: null}}}`, sim.PlayedAnnotation), metav1.PatchOptions{})
+				err = f.cluster.StartPod(ctx, pod)
 			} else if !told[pod.UID] {
 				told[pod.UID] = f.report(ctx, pod, report) == nil
 			}

@@ -4,10 +4,12 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/networking/pkg/apis/networking"
 	networkingclient "knative.dev/networking/pkg/client/clientset/versioned"
@@ -63,14 +65,15 @@ func steady(pods int) kube.Edit {
 	}
 }
 
-// aNewServiceCosts goes by the cheapest of several. A simulated pod is often ready before
-// its EndpointSlice has it, and then the statuses that tell of that wait cost a few writes more.
+// aNewServiceCosts goes by the cheapest of three, since a busy machine can make a status late.
 func (t *revisionServicesTest) aNewServiceCosts(mode string, most int) {
-	const tries = 12
+	const tries = 3
 	var cost audit.Writes
 	for range tries {
 		mark, ns := t.cluster.MarkAudit(), t.cluster.NewNamespace(t)
-		ns.Deploy("new", steady(1))
+		ns.Create("new", steady(1), kube.Annotation(sim.PlayedAnnotation, "true"))
+		t.startPodLate(ns, "new-00001")
+		ns.WaitReady("new")
 		awaitQuiet(t, t.cluster, time.Second)
 		cost = ownWrites(t, mark).In(ns.Name).Except("events", "events.events.k8s.io")
 		t.Logf("under %s, a new Service cost %d writes", mode, len(cost))
@@ -79,6 +82,22 @@ func (t *revisionServicesTest) aNewServiceCosts(mode string, most int) {
 		}
 	}
 	t.Errorf("under %s, a new Service may cost %d writes; %d in a row made more, and the last %v", mode, most, tries, cost)
+}
+
+// startPodLate starts a revision's pod once its other objects are there, as a real node
+// would. A simulated pod is otherwise ready at once, before any EndpointSlice can list it.
+func (t *revisionServicesTest) startPodLate(ns *kube.Namespace, revision string) {
+	var pods []corev1.Pod
+	kube.Eventually(t, "a pod", func(context.Context) error {
+		if pods = ns.Pods(revision); len(pods) == 0 {
+			return errors.New("there is none")
+		}
+		return nil
+	})
+	awaitQuiet(t, t.cluster, 500*time.Millisecond)
+	if err := t.cluster.StartPod(t.Context(), &pods[0]); err != nil {
+		t.Fatal(err)
+	}
 }
 
 // restartsWriteNothing allows for the annotations of the new activator's own pod.

@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"strconv"
@@ -16,7 +17,14 @@ import (
 	"github.com/ebb-serving/ebb/test/internal/kube"
 )
 
-// This file does for a Component what a kubelet does for a pod.
+// StartPod lets a pod start that PlayedAnnotation has held back.
+func (c *Cluster) StartPod(ctx context.Context, pod *corev1.Pod) error {
+	_, err := c.Kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType,
+		fmt.Appendf(nil, `{"metadata": {"annotations": {%q: null}}}`, PlayedAnnotation), metav1.PatchOptions{})
+	return err
+}
+
+// The rest of this file does for a Component what a kubelet does for a pod.
 
 func (p *Component) createPod() {
 	c := p.cluster
