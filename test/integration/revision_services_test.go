@@ -34,6 +34,7 @@ type revisionServicesTest struct {
 func TestRevisionServices(tt *testing.T) {
 	config := quickScaling(nil)
 	config["config-network"] = map[string]string{"revision-services": "always"}
+	config["config-features"] = map[string]string{"kubernetes.podspec-nodeselector": "Enabled"}
 	cluster := sim.Start(tt, sim.Options{Zones: []string{"a", "b"}, Activators: 3, Config: config})
 	t := &revisionServicesTest{tt, cluster, cluster.NewNamespace(tt)}
 
@@ -65,13 +66,14 @@ func steady(pods int) kube.Edit {
 	}
 }
 
-// aNewServiceCosts goes by the cheapest of three, since a busy machine can make a status late.
+// aNewServiceCosts goes by the cheapest of three, since a busy machine can make a status late. Every
+// subset has a member in the zone a. A pod in the other may add one, which rewrites the EndpointSlice.
 func (t *revisionServicesTest) aNewServiceCosts(mode string, most int) {
 	const tries = 3
 	var cost audit.Writes
 	for range tries {
 		mark, ns := t.cluster.MarkAudit(), t.cluster.NewNamespace(t)
-		ns.Create("new", steady(1), kube.Annotation(sim.PlayedAnnotation, "true"))
+		ns.Create("new", steady(1), inZone("a"), kube.Annotation(sim.PlayedAnnotation, "true"))
 		t.startPodLate(ns, "new-00001")
 		ns.WaitReady("new")
 		awaitQuiet(t, t.cluster, time.Second)
